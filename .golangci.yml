@@ -1,0 +1,63 @@
+version: "2"
+run:
+  build-tags: [guest]
+  allow-parallel-runners: true
+linters:
+  default: standard
+  enable: [depguard, errorlint, exhaustive, gocritic, misspell, modernize, nolintlint, revive, unconvert, unparam]
+  settings:
+    exhaustive:
+      default-signifies-exhaustive: true
+    errcheck:
+      exclude-functions: [fmt.Fprint, fmt.Fprintf, fmt.Fprintln]
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+    depguard:
+      rules:
+        vocabulary:
+          list-mode: strict
+          files: ["**/ib/*.go", "**/eth/*.go", "!$test"]
+          allow: [$gostd]
+        pure:
+          list-mode: strict
+          files: ["**/encap/*.go", "**/mactable/*.go", "!$test"]
+          allow: [$gostd, eoib/eth, eoib/ib]
+        ctrlproto:
+          list-mode: strict
+          files: ["**/ctrlproto/*.go", "!$test"]
+          allow: [$gostd, eoib/eth, eoib/ib, eoib/mactable]
+        offload:
+          list-mode: strict
+          files: ["**/internal/offload/*.go", "!$test"]
+          allow: [$gostd, eoib/eth, golang.org/x/sys/cpu]
+        ethport:
+          files: ["**/internal/ethport/*.go", "!$test"]
+          list-mode: lax
+          allow: [eoib/eth, eoib/internal/offload]
+          deny: [{pkg: eoib/, desc: ethport knows only eth and offload}]
+        contract:
+          files: ["**/internal/fabric/*.go", "**/internal/fabric/sa/*.go", "!$test"]
+          list-mode: lax
+          allow: [eoib/ib, eoib/internal/fabric/clib]
+          deny: [{pkg: eoib/, desc: the fabric contract and the SA client know only ib}]
+        fabrics:
+          files: ["**/internal/fabric/*/*.go", "!$test"]
+          list-mode: lax
+          allow: [eoib/ib, eoib/internal/fabric, eoib/internal/testenv]
+          deny: [{pkg: eoib/, desc: a fabric knows only ib and the contract}]
+        dataplane:
+          files: ["**/internal/dataplane/*.go", "!$test"]
+          list-mode: lax
+          allow: [eoib/eth, eoib/ib, eoib/encap, eoib/mactable, eoib/internal/offload, eoib/internal/drop, eoib/internal/fabric$]
+          deny: [{pkg: eoib/, desc: the engine knows only the pure packages and the fabric contract}]
+        roles:
+          files: ["**/internal/**/*.go", "**/gateway/*.go", "**/vnic/*.go", "!$test"]
+          deny:
+            - {pkg: eoib/gateway, desc: only a command wires a role}
+            - {pkg: eoib/vnic, desc: only a command wires a role}
+formatters:
+  enable: [gofmt]
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

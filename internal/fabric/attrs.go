@@ -1,0 +1,61 @@
+package fabric
+
+import (
+	"errors"
+
+	"eoib/ib"
+)
+
+var (
+	// ErrGone means that the device was removed: close the port and open it anew.
+	ErrGone = errors.New("the device was removed")
+	// ErrNotReady means that opening the port may succeed later with nothing
+	// changed on this machine, as when none of several ports is active yet.
+	ErrNotReady = errors.New("no port is ready")
+)
+
+// State is how far a port has come up.
+type State string
+
+// The states of a port, in the order it passes them.
+const (
+	Down   State = "down"         // no link
+	Init   State = "initializing" // a link, but no subnet manager has configured it
+	Armed  State = "armed"
+	Active State = "active"
+)
+
+// LinkLayer is what a port's cable carries.
+type LinkLayer string
+
+// The link layers.
+const (
+	InfiniBand LinkLayer = "InfiniBand"
+	RoCE       LinkLayer = "RoCE"
+	Simulated  LinkLayer = "simulated"
+)
+
+// Attrs is a port's state at one moment.
+type Attrs struct {
+	State State
+	Link  LinkLayer
+	LID   ib.LID // the lowest of the port's 2^LMC LIDs, which all its sends carry
+	LMC   uint8
+	SMLID ib.LID
+	GID   ib.GID // the source of its GRHs; on RoCE, zero while the netdev has no address
+	MTU   ib.MTU
+	Mbps  uint32 // the link's data rate
+	PKeys ib.PKeyTable
+	// NeedsGRH is set where every datagram, in or out, must have a GRH: on RoCE
+	// and on virtual functions.
+	NeedsGRH bool
+}
+
+// QPConfig sizes a queue pair.
+type QPConfig struct {
+	QKey      ib.QKey // of the QP, and of all that it sends
+	PKeyIndex ib.PKeyIndex
+	Memory    int // bytes of send memory
+	SendDepth int
+	RecvDepth int
+}
