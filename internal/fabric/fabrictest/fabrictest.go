@@ -1,0 +1,44 @@
+// Package fabrictest holds a fabric to the contract in package fabric. It asks
+// only what real adapters, Soft-RoCE and the simulated subnet all promise.
+//
+// No test waits to see that nothing comes. It sends a marker behind the
+// datagram that must vanish, and expects the marker first.
+package fabrictest
+
+import (
+	"testing"
+
+	"eoib/internal/fabric"
+)
+
+// Run runs the suite. open opens node 0 or 1, any number of times; the two must
+// be active and able to reach each other in the default partition. The suite
+// closes what open returns.
+func Run(t *testing.T, open func(t *testing.T, node int) fabric.Port) {
+	for _, test := range []struct {
+		name string
+		run  func(t *testing.T, a, b *node)
+	}{
+		{"Attrs", testAttrs},
+		{"Gather", testGather},
+		{"Source", testSource},
+		{"Order", testOrder},
+		{"Borrow", testBorrow},
+		{"MTU", testMTU},
+		{"WrongQKey", testWrongQKey},
+		{"Overrun", testOverrun},
+		{"HandleLifetime", testHandleLifetime},
+		{"Membership", testMembership},
+		{"Multicast", testMulticast},
+		{"Detach", testDetach},
+		{"WakeOnArrival", testWakeOnArrival},
+		{"WakeOnSend", testWakeOnSend},
+		{"Reset", testReset},
+		{"NoAllocation", testNoAllocation},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			test.run(t, newNode(t, open(t, 0)), newNode(t, open(t, 1)))
+		})
+	}
+	t.Run("NoLeak", func(t *testing.T) { testNoLeak(t, open) })
+}
