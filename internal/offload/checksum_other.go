@@ -1,0 +1,5 @@
+//go:build !amd64
+
+package offload
+
+func sumSwapped(b []byte) uint64 { return sumPortable(b) }

@@ -1,0 +1,180 @@
+package offload
+
+import (
+	"bytes"
+	"encoding/binary"
+
+	"eoib/eth"
+)
+
+// A merged frame keeps to shapes that every kernel and adapter takes, so that
+// no sender can provoke a refusal.
+const (
+	maxMergedLen = 0xFFFF
+	maxLinkLen   = eth.HeaderLen + 2*eth.TagLen
+	// maxUDPSegments is the kernel's, which weighs it against the length of
+	// the whole frame, headers included.
+	maxUDPSegments = 64
+	// minTCPSize is the kernel's least MSS. It also keeps a gather list below
+	// IOV_MAX.
+	minTCPSize = 88
+	// maxMergedHead is the virtio header and the longest headers that merge.
+	maxMergedHead = HeaderLen + maxLinkLen + ipv6Len + 60
+)
+
+// run is frames of one flow that will be one write.
+type run struct {
+	first      eth.Frame
+	head, tail int // indexes of the first and last frame in the batch
+	count      int
+	known      Verified // of the first frame
+	open       bool     // another frame may follow
+	slot       uint16
+
+	// The rest is used only if the run is or was open.
+	ip      ipTemplate
+	headLen int
+	size    int    // of the first frame's payload
+	length  int    // of the merged frame
+	limit   int    // on length
+	last    uint16 // the last frame's share of tcpLastOnly
+}
+
+// parse reports whether r.first is TCP or UDP in plain IP: the only frames
+// whose flow the Merger can tell.
+func (r *run) parse() bool {
+	ip := &r.ip
+	if len(r.first) < eth.HeaderLen || !ip.parseFrame(r.first) || ip.start > maxLinkLen {
+		return false
+	}
+	r.headLen = ip.payload + ip.transportLen(r.first)
+	plainLen := ipv4Len
+	if ip.v6 {
+		plainLen = ipv6Len
+	}
+	return r.headLen > ip.payload && ip.payload == ip.start+plainLen
+}
+
+// flow hashes the ports and the low words of the addresses.
+func (r *run) flow() uint64 {
+	const goldenRatio = 0x9E3779B97F4A7C15
+	f, at := r.first, r.ip.payload
+	src := at - 8
+	if r.ip.v6 {
+		src = r.ip.start + ipv6DstAt - 4
+	}
+	return (get64(f, at-4)*goldenRatio + uint64(get32(f, src))) * goldenRatio
+}
+
+// begin reports whether a merged frame could start with r.first.
+func (r *run) begin() bool {
+	f, ip := r.first, &r.ip
+	t := f[ip.payload:]
+	r.size, r.length, r.limit, r.last = len(f)-r.headLen, len(f), maxMergedLen, 0
+	if r.size == 0 || ip.end != len(f) || f.Dst().IsGroup() {
+		return false
+	}
+	if ip.proto == protoTCP {
+		if r.size < minTCPSize || get16(t, tcpFlagsAt)&(tcpLastOnly|tcpSYN|tcpRST|tcpURG|tcpCWR) != 0 || !canonicalTCP(t) {
+			return false
+		}
+	} else {
+		if int(get16(t, udpLengthAt)) != len(t) || get16(t, udpChecksumAt) == 0 {
+			return false
+		}
+		r.limit = min(r.limit, maxUDPSegments*r.size)
+	}
+	if ip.v6 {
+		return f[ip.dst] != 0xFF
+	}
+	ip.prepare(f)
+	const firstMulticast = 224
+	return f[ip.dst] < firstMulticast && get16(f, ip.start+ipv4ChecksumAt) == ip.checksum(uint16(len(f)-ip.start), ip.id)
+}
+
+// canonicalTCP is false for 0xFFFF, which may verify but would be recomputed as 0.
+func canonicalTCP(t []byte) bool { return get16(t, tcpChecksumAt) != 0xFFFF }
+
+// differ returns the bits in which a and b differ in the 8 bytes from at.
+func differ(a, b []byte, at int) uint64 {
+	return binary.NativeEndian.Uint64(a[at:at+8]) ^ binary.NativeEndian.Uint64(b[at:at+8])
+}
+
+// continuedBy reports whether splitting r, with the payload of f added, would
+// give f back, its transport checksum aside.
+func (r *run) continuedBy(f []byte) bool {
+	size := len(f) - r.headLen
+	if size <= 0 || size > r.size || r.length+size > r.limit {
+		return false
+	}
+	first, ip := r.first, &r.ip
+	t, firstT := f[ip.payload:r.headLen], first[ip.payload:r.headLen]
+	shorter := uint64(r.size - size)
+
+	var diff uint64
+	if ip.proto == protoTCP {
+		seq := get32(firstT, tcpSeqAt) + uint32(r.length-r.headLen)
+		diff = get64(t, 0) ^ (uint64(get32(firstT, 0))<<32 | uint64(seq))
+		diff |= get64(t, tcpAckAt)&^(tcpLastOnly<<16) ^ get64(firstT, tcpAckAt)
+		if diff != 0 || !canonicalTCP(t) || !bytes.Equal(t[tcpUrgentAt:], firstT[tcpUrgentAt:]) {
+			return false
+		}
+	} else if get64(t, 0)>>16 != get64(firstT, 0)>>16-shorter || get16(t, udpChecksumAt) == 0 {
+		return false
+	}
+
+	// Three overlapping words cover the link header with up to two tags.
+	diff = differ(f, first, 0) | differ(f, first, 8) | differ(f, first, ip.start-8)
+	if ip.v6 {
+		h, firstH := f[ip.start:ip.start+ipv6Len], first[ip.start:ip.start+ipv6Len]
+		diff |= get64(h, 0) ^ (get64(firstH, 0) - shorter<<16)
+		return diff|differ(h, firstH, 8)|differ(h, firstH, 16)|differ(h, firstH, 24)|differ(h, firstH, 32) == 0
+	}
+	h, firstH := f[ip.start:ip.start+ipv4Len], first[ip.start:ip.start+ipv4Len]
+	length, id := uint16(len(f)-ip.start), ip.id+uint16(r.count)
+	diff |= get64(h, 0) ^ (get64(firstH, 0)&0xFFFF00000000FFFF | uint64(length)<<32 | uint64(id)<<16)
+	diff |= uint64(get32(h, ipv4TTLAt) ^ (get32(firstH, ipv4TTLAt)&0xFFFF0000 | uint32(ip.checksum(length, id))))
+	return diff|differ(h, firstH, ipv4SrcAt) == 0
+}
+
+// verify checks the transport checksum of a frame of r's flow.
+func (r *run) verify(f []byte) bool {
+	t := f[r.ip.payload:]
+	return (r.ip.pseudo(f) + partial(len(t)) + sum(t)).checksum() == 0
+}
+
+// extend adds f, by which r is continued.
+func (r *run) extend(f []byte) {
+	size := len(f) - r.headLen
+	r.count++
+	r.length += size
+	if r.ip.proto == protoTCP {
+		r.last = get16(f, r.ip.payload+tcpFlagsAt) & tcpLastOnly
+	}
+	r.open = size == r.size && r.last == 0
+}
+
+// appendHead appends the virtio header and the headers of the merged frame.
+func (r *run) appendHead(b []byte) []byte {
+	ip, at := &r.ip, len(b)
+	b = append(append(b, make([]byte, HeaderLen)...), r.first[:r.headLen]...)
+	head := b[at+HeaderLen:]
+	ip.stamp(head, r.length, 0)
+
+	t, length, gso := head[ip.payload:], r.length-ip.payload, GSOUDP
+	if ip.proto == protoTCP {
+		put16(t, tcpFlagsAt, get16(t, tcpFlagsAt)|r.last)
+		if gso = GSOTCPv4; ip.v6 {
+			gso = GSOTCPv6
+		}
+	} else {
+		put16(t, udpLengthAt, uint16(length))
+	}
+	checksumAt, _ := ip.transport()
+	put16(t, checksumAt, (ip.pseudo(head) + partial(length)).fold())
+	Header{
+		Flags: NeedsChecksum, GSO: gso, HeadLen: uint16(r.headLen), SegmentSize: uint16(r.size),
+		ChecksumStart: uint16(ip.payload), ChecksumOffset: uint16(checksumAt),
+	}.Encode(b[at:])
+	return b
+}
