@@ -1,0 +1,96 @@
+package verbs
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"syscall"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"eoib/internal/fabric/clib"
+)
+
+// checkInterval paces the search for what raises no event: a change of a RoCE
+// port's MTU, and the removal of a Soft-RoCE device.
+const checkInterval = time.Second
+
+// startWatch starts the goroutine that takes the device's asynchronous events.
+func (p *port) startWatch() error {
+	// The library keeps its own descriptor, and the copy shares its flags.
+	fd, err := unix.FcntlInt(uintptr(clib.At[cContext](p.context).asyncFD), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return fmt.Errorf("watch for events: %w", err)
+	}
+	blockErr := unix.SetNonblock(fd, true)
+	file := os.NewFile(uintptr(fd), "verbs events")
+	conn, connErr := file.SyscallConn()
+	if err := errors.Join(blockErr, connErr); err != nil {
+		_ = file.Close()
+		return fmt.Errorf("watch for events: %w", err)
+	}
+	var watcher sync.WaitGroup
+	watcher.Go(func() {
+		for !p.gone.Load() && file.SetReadDeadline(time.Now().Add(checkInterval)) == nil {
+			err := conn.Read(func(uintptr) bool { return !p.takeEvents() })
+			if errors.Is(err, os.ErrDeadlineExceeded) {
+				_, _ = p.query() // it signals what it finds
+			}
+		}
+	})
+	p.stopWatch = func() {
+		_ = file.Close()
+		watcher.Wait()
+	}
+	return nil
+}
+
+// takeEvents handles all that are waiting, and reports whether more can come.
+func (p *port) takeEvents() bool {
+	for !p.gone.Load() {
+		var event cEvent
+		if err := check(lib.getAsyncEvent.Int(p.context, uintptr(unsafe.Pointer(&event)))); errors.Is(err, syscall.EAGAIN) {
+			return true
+		} else if err != nil {
+			p.markGone()
+			break
+		}
+		// Destroying a QP blocks until its events are acknowledged.
+		lib.ackAsyncEvent.Do(uintptr(unsafe.Pointer(&event)))
+		p.handleEvent(event)
+	}
+	return false
+}
+
+func (p *port) handleEvent(event cEvent) {
+	switch event.kind {
+	case eventDeviceFatal:
+		p.markGone()
+	case eventQPFatal, eventQPRequest, eventQPAccess, eventCQError:
+		p.mu.Lock()
+		for q := range p.qps {
+			if event.element == q.qp || event.element == q.sendCQ.cq || event.element == q.recvCQ.cq {
+				q.broken.Store(true)
+			}
+		}
+		p.mu.Unlock()
+		p.signal()
+	case eventPortActive, eventPortError, eventLIDChange, eventGIDChange, eventPKeyChange, eventSMChange, eventReregister:
+		if int(uint32(event.element)) == p.info.Port {
+			// Whoever is signalled calls Attrs, which reports these failures.
+			_, _ = p.query()
+			_, _ = p.refreshSource()
+			p.signal()
+		}
+	}
+}
+
+func (p *port) signal() {
+	select {
+	case p.events <- struct{}{}:
+	default:
+	}
+}

@@ -1,0 +1,206 @@
+// Package verbs is the fabric of real adapters: UD queue pairs through
+// rdma-core's libibverbs, which it loads at run time. It runs on InfiniBand,
+// where package sa talks to the subnet administrator, and on RoCE.
+package verbs
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/Mellanox/rdmamap"
+	"golang.org/x/sys/unix"
+
+	"eoib/internal/fabric"
+	"eoib/internal/fabric/clib"
+	"eoib/internal/fabric/sa"
+)
+
+// Options says which port to open.
+type Options struct {
+	Device   string // empty to choose
+	Port     int    // 0 to choose
+	GIDIndex int    // -1 to choose
+}
+
+const lockDir = "/run/eoib"
+
+type port struct {
+	fabric.SA
+	info     PortInfo
+	gidIndex int
+	context  uintptr
+	pd       uintptr
+	maxMTU   int
+	needsGRH bool
+	// node is the device's entry in sysfs as it was at opening.
+	node     os.FileInfo
+	nodePath string
+	events   chan struct{}
+	mtu      atomic.Uint32
+	gone     atomic.Bool
+
+	// life is held for reading across calls into the library, which can take
+	// seconds, and for writing by Close.
+	life      sync.RWMutex
+	closed    bool
+	resources teardown
+	stopWatch func()
+
+	// mu guards what follows, and the groups of the QPs. It is taken after life.
+	mu      sync.Mutex
+	source  source
+	qps     map[*qp]struct{}
+	handles map[uintptr]struct{}
+}
+
+// Open opens the only port that o allows, even if it is down, or else the only
+// active one.
+func Open(o Options) (fabric.Port, error) {
+	if err := load(); err != nil {
+		return nil, err
+	}
+	info, err := o.choose(Ports())
+	if err != nil {
+		return nil, err
+	}
+	p := &port{
+		info:     info,
+		gidIndex: o.GIDIndex,
+		events:   make(chan struct{}, 1),
+		qps:      map[*qp]struct{}{},
+		handles:  map[uintptr]struct{}{},
+	}
+	p.SA = noSA{p}
+	if err := p.open(); err != nil {
+		_ = p.resources.run() // the first failure is the one to tell
+		return nil, fmt.Errorf("open %s: %w", p.Name(), err)
+	}
+	return p, nil
+}
+
+func (p *port) open() error {
+	if err := p.openDevice(); err != nil {
+		return err
+	}
+	pd, errno := lib.allocPD.Call(p.context)
+	if pd == 0 {
+		return fmt.Errorf("allocate a protection domain: %w", errno)
+	}
+	p.pd = pd
+	p.resources.keep(pd, lib.deallocPD)
+
+	attr, err := p.query()
+	if err != nil {
+		return err
+	}
+	p.maxMTU = int(mtuOf(attr.maxMTU))
+	p.needsGRH = p.info.Link == fabric.RoCE || attr.flags&portNeedsGRH != 0
+	if p.gidIndex >= int(attr.gidCount) || p.gidIndex > maxGIDIndex {
+		return fmt.Errorf("it has no GID index %d; leave out --gid-index, or pick one from ibv_devinfo -v", p.gidIndex)
+	}
+	if _, err := p.refreshSource(); err != nil {
+		return err
+	}
+	if p.info.Link == fabric.InfiniBand {
+		client, err := sa.Open(p.info.Device, p.info.Port)
+		if err != nil {
+			return err
+		}
+		p.SA = client
+		p.resources = append(p.resources, client.Close)
+	}
+	return p.startWatch()
+}
+
+func (p *port) openDevice() error {
+	var count int32
+	devices, _ := lib.getDeviceList.Call(uintptr(unsafe.Pointer(&count)))
+	if devices == 0 {
+		return errors.New("the kernel offers no verbs; run modprobe ib_uverbs")
+	}
+	defer lib.freeDeviceList.Do(devices)
+	for _, addr := range unsafe.Slice(clib.At[uintptr](devices), count) {
+		device := clib.At[cDevice](addr)
+		if unix.ByteSliceToString(device.name[:]) != p.info.Device {
+			continue
+		}
+		p.nodePath = unix.ByteSliceToString(device.verbsPath[:])
+		context, errno := lib.openDevice.Call(addr)
+		if context == 0 {
+			file := filepath.Join("/dev/infiniband", filepath.Base(p.nodePath))
+			if err := unix.Access(file, unix.R_OK|unix.W_OK); err != nil {
+				return fmt.Errorf("%s: %w; run as root, or grant access to /dev/infiniband", file, err)
+			}
+			return fmt.Errorf("%s: %w; see dmesg, and let a container or a systemd unit use /dev/infiniband", file, errno)
+		}
+		p.context = context
+		p.resources.keep(context, lib.closeDevice)
+		var err error
+		p.node, err = os.Stat(p.nodePath)
+		return err
+	}
+	return errors.New("libibverbs cannot use the device; install ibverbs-providers (Debian, Ubuntu), run modprobe ib_uverbs, and pass /dev/infiniband to a container")
+}
+
+func (p *port) Name() string { return p.info.Name() }
+
+func (p *port) Events() <-chan struct{} { return p.events }
+
+func (p *port) Counters() map[string]uint64 {
+	// A driver may lack either directory.
+	standard, _ := rdmamap.GetRdmaSysfsStats(p.info.Device, p.info.Port)
+	vendor, _ := rdmamap.GetRdmaSysfsHwStats(p.info.Device, p.info.Port)
+	counters := map[string]uint64{}
+	for _, c := range append(standard, vendor...) {
+		counters[c.Name] = c.Value
+	}
+	delete(counters, "lifespan") // a setting that sits among them
+	return counters
+}
+
+func (p *port) LockDir() string {
+	_ = os.MkdirAll(lockDir, 0o755) // whoever takes a lock there reports a failure
+	return lockDir
+}
+
+// enter keeps the port open until leave.
+func (p *port) enter() error {
+	p.life.RLock()
+	if p.closed {
+		p.life.RUnlock()
+		return os.ErrClosed
+	}
+	return nil
+}
+
+func (p *port) leave() { p.life.RUnlock() }
+
+// cause prefers ErrGone to the errno that a removed device answers with.
+func (p *port) cause(err error) error {
+	if p.isGone() {
+		return fabric.ErrGone
+	}
+	return err
+}
+
+func (p *port) Close() error {
+	p.stopWatch()
+	p.life.Lock()
+	defer p.life.Unlock()
+	if p.closed {
+		return nil
+	}
+	p.closed = true
+	for ah := range p.handles {
+		p.resources.keep(ah, lib.destroyAH)
+	}
+	if err := p.resources.run(); err != nil && !p.isGone() {
+		return fmt.Errorf("close %s: %w", p.Name(), err)
+	}
+	return nil
+}
