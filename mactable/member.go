@@ -1,0 +1,100 @@
+// Package mactable is the forwarding table: (VLAN, MAC) → member → endpoint.
+//
+// One goroutine at a time writes a table. Any number may look up in it at once,
+// and never wait. Time is an argument: a duration since any fixed moment.
+package mactable
+
+import (
+	"encoding/binary"
+	"fmt"
+	"slices"
+	"sync/atomic"
+
+	"eoib/eth"
+	"eoib/ib"
+)
+
+// Key is a MAC address within a VLAN.
+type Key uint64
+
+// MakeKey packs a VLAN and a MAC.
+func MakeKey(v eth.VLAN, m eth.MAC) Key {
+	return Key(v)<<48 | Key(binary.BigEndian.Uint16(m[:]))<<32 | Key(binary.BigEndian.Uint32(m[2:]))
+}
+
+// VLAN returns the VLAN of k.
+func (k Key) VLAN() eth.VLAN { return eth.VLAN(k >> 48) }
+
+// MAC returns the address of k.
+func (k Key) MAC() eth.MAC {
+	return eth.MAC{byte(k >> 40), byte(k >> 32), byte(k >> 24), byte(k >> 16), byte(k >> 8), byte(k)}
+}
+
+func (k Key) String() string { return fmt.Sprintf("%s in VLAN %d", k.MAC(), k.VLAN()) }
+
+// MaxQueues is how many data QPs an endpoint may have.
+const MaxQueues = 16
+
+// Endpoint is where a member or a gateway is on the fabric.
+type Endpoint struct {
+	LID     ib.LID
+	GID     ib.GID
+	Tag     ib.Tag // unicast to it, and multicast from it, carry this
+	Global  bool   // datagrams to and from it need a GRH
+	Limited bool   // a limited member of the partition
+	Control ib.QPN
+	Queues  uint8
+	Data    [MaxQueues]ib.QPN
+}
+
+// DataQPNs returns the data QPs that are in use.
+func (e *Endpoint) DataQPNs() []ib.QPN { return e.Data[:e.Queues] }
+
+// ControlAddr returns the address of the control QP.
+func (e *Endpoint) ControlAddr() ib.Addr { return ib.Addr{LID: e.LID, QPN: e.Control, GID: e.GID} }
+
+// Sent reports whether from is one of the data QPs. A GID decides where the
+// datagram had one, since LIDs can be shared.
+func (e *Endpoint) Sent(from *ib.Addr) bool {
+	if from.GID == (ib.GID{}) {
+		return from.LID == e.LID && slices.Contains(e.DataQPNs(), from.QPN)
+	}
+	return from.GID == e.GID && slices.Contains(e.DataQPNs(), from.QPN)
+}
+
+// MemberID identifies a vNIC to every gateway and through every restart.
+type MemberID uint64
+
+// Member is a vNIC that a gateway has admitted. It does not change once it is
+// in a table.
+type Member struct {
+	ID       MemberID
+	Endpoint Endpoint
+	VLANs    eth.VLANSet
+	MAC      eth.MAC // assigned by the gateway
+	Host     string
+	VNIC     string
+}
+
+// Key returns the entry that a member has from the start: its assigned MAC in
+// its lowest VLAN.
+func (m *Member) Key() Key { return MakeKey(m.VLANs.Lowest(), m.MAC) }
+
+// Seat is a member's place in one table. Entries point to the seat, so that a
+// new address changes none of them.
+type Seat struct {
+	member atomic.Pointer[Member]
+	number int
+	keys   []Key
+}
+
+// Member returns who has the seat, or last had it.
+func (s *Seat) Member() *Member { return s.member.Load() }
+
+// Number is below the table's limit on members and unique among its present
+// seats, so callers can keep what they know of a member in a slice.
+func (s *Seat) Number() int { return s.number }
+
+// Keys returns the member's entries. It is for the writer, and valid until the
+// table next changes.
+func (s *Seat) Keys() []Key { return s.keys }
