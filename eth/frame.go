@@ -42,6 +42,9 @@ func (t Type) isTag() bool { return t == TypeVLAN || t == TypeQinQ }
 // Priority is an 802.1p traffic class, 0 to 7.
 type Priority uint8
 
+// Priorities is how many traffic classes there are.
+const Priorities = 8
+
 // Frame is a view of a frame. Its methods need at least HeaderLen bytes.
 type Frame []byte
 

@@ -1,0 +1,186 @@
+package ctrlproto
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"eoib/eth"
+	"eoib/ib"
+	"eoib/mactable"
+)
+
+const (
+	// A member whose MAC or name another wants is probed this often and this many
+	// times. An answer settles the matter for holderTrusted.
+	holderProbeEvery = 40 * time.Millisecond
+	holderProbes     = 10
+	holderTrusted    = time.Second
+)
+
+// joinOrder orders one vNIC's joins, also across restarts of its agent: a new
+// process can only echo a later stamp.
+type joinOrder struct {
+	stamp   stamp
+	counter counter
+}
+
+func (a joinOrder) after(b joinOrder) bool {
+	return cmp.Or(cmp.Compare(a.stamp, b.stamp), cmp.Compare(a.counter, b.counter)) > 0
+}
+
+// isFresh reports whether a join that echoes s can have been sent just now.
+func (g *Gateway) isFresh(now time.Duration, s stamp) bool {
+	return s <= stamp(now) && now-time.Duration(s) <= 2*lostAfter(g.config.Timers.Heartbeat)
+}
+
+// offer is what the policy makes of a join.
+type offer struct {
+	member *mactable.Member
+	terms  Terms
+	limit  int
+}
+
+// consider applies the policy to a join from endpoint e.
+func (g *Gateway) consider(m *join, e mactable.Endpoint) (offer, Trouble) {
+	port, c := e.GID.GUID(), &g.config
+	grant, ok := g.policy.grant(Subject{port, m.vnic})
+	if !ok {
+		return offer{}, Trouble{Denied, fmt.Sprintf("port %s is not allowed: add --allow %[1]s, or a [[host]] entry, on gateway %s", port, c.Name)}
+	}
+	if m.portMTU < c.FabricMTU {
+		return offer{}, Trouble{SmallMTU, fmt.Sprintf("the port's MTU is %d and the network's fabric MTU is %d: start gateway %s with --fabric-mtu %[1]d", m.portMTU, c.FabricMTU, c.Name)}
+	}
+	if grant.OwnMACOnly {
+		m = &join{wish: Wish{MTU: m.wish.MTU}, host: m.host, vnic: m.vnic}
+	}
+	mac := cmp.Or(grant.MAC, m.wish.MAC, c.Network.MAC(port, m.vnic))
+	if g.pinned[mac] && mac != grant.MAC {
+		return offer{}, Trouble{Duplicate, fmt.Sprintf("the policy pins MAC %s to another host: choose another", mac)}
+	}
+	return offer{
+		member: &mactable.Member{
+			ID: c.Network.memberID(port, m.vnic), Endpoint: e, VLANs: grant.vlans(),
+			MAC: mac, Host: cmp.Or(grant.Name, m.host), VNIC: m.vnic,
+		},
+		terms: Terms{
+			MTU: min(cmp.Or(m.wish.MTU, eth.MaxMTU), c.MTU), FabricMTU: c.FabricMTU,
+			Access: grant.Access, OwnMACOnly: grant.OwnMACOnly, FloodLimit: grant.FloodLimit,
+		},
+		limit: grant.MACLimit,
+	}, Trouble{}
+}
+
+// located returns e with the address that its packet really came from.
+func located(e mactable.Endpoint, from ib.Addr) mactable.Endpoint {
+	e.LID, e.GID, e.Control = from.LID, from.GID, from.QPN
+	return e
+}
+
+func (g *Gateway) handleJoin(now time.Duration, from ib.Addr, p Packet, m *join) error {
+	id := g.config.Network.memberID(from.GID.GUID(), m.vnic)
+	s, order := g.sessions[id], joinOrder{m.stamp, p.counter}
+	last := g.ended[id]
+	if s != nil {
+		last = s.order
+	}
+	sameAgent := s != nil && s.seat.Member().Endpoint.Tag == m.endpoint.Tag
+	if p.epoch != g.epoch || !g.isFresh(now, m.stamp) || !order.after(last) || sameAgent && p.counter <= s.order.counter {
+		return ErrStale
+	}
+	o, trouble := g.consider(m, located(m.endpoint, from))
+	if trouble.Reason == 0 {
+		var wait bool
+		if trouble, wait = g.contest(now, o.member, sameAgent); wait {
+			return nil
+		}
+	}
+	if trouble.Reason != 0 {
+		g.noteRefusal(now, Subject{from.GID.GUID(), m.vnic}, m.host, trouble)
+		g.refuse(now, from, m.nonce, trouble)
+		return nil
+	}
+	if s == nil {
+		s = &session{admitted: now, defended: longAgo}
+		g.sessions[id] = s
+		delete(g.ended, id)
+	}
+	if !sameAgent {
+		g.notice(Notice{Kind: Joined, Subject: title(o.member)})
+	}
+	isNew := s.join == nil || s.join.nonce != m.nonce
+	s.join, s.order, s.keys, s.heard, s.probes = m, order, p.keys, now, 0
+	s.saysBridging, s.stranded = m.bridging, false
+	g.install(now, s, o, isNew)
+	g.acknowledge(s)
+	return nil
+}
+
+// contest decides between a newcomer and whoever has its name or its MAC. The
+// holder keeps them if it answers probes; until that is known, the newcomer waits.
+func (g *Gateway) contest(now time.Duration, newcomer *mactable.Member, sameAgent bool) (trouble Trouble, wait bool) {
+	namesake, holder := g.sessions[newcomer.ID], g.assigned[newcomer.MAC]
+	// A QP has one owner, so a join from the namesake's own QP shows that it is dead.
+	takesOver := sameAgent || namesake != nil && (namesake.probes > holderProbes || namesake.seat.Member().Endpoint.ControlAddr() == newcomer.Endpoint.ControlAddr())
+	switch {
+	case namesake != nil && !takesOver:
+		return g.challenge(now, namesake, fmt.Sprintf("another agent on this port already runs a vNIC named %s: choose another --name", newcomer.VNIC))
+	case holder != nil && holder != namesake && holder.probes > holderProbes:
+		g.remove(now, holder, "it did not answer for its MAC")
+	case holder != nil && holder != namesake:
+		return g.challenge(now, holder, fmt.Sprintf("MAC %s is in use by %s: choose another", newcomer.MAC, title(holder.seat.Member())))
+	}
+	if namesake == nil && len(g.sessions) >= g.config.MaxMembers {
+		return Trouble{Full, fmt.Sprintf("gateway %s has its limit of %d vNICs: raise --max-vnics, or add a gateway", g.config.Name, g.config.MaxMembers)}, false
+	}
+	return Trouble{}, false
+}
+
+func (g *Gateway) challenge(now time.Duration, holder *session, detail string) (trouble Trouble, wait bool) {
+	if now-holder.defended < holderTrusted {
+		return Trouble{Duplicate, detail}, false
+	}
+	if holder.probes == 0 {
+		holder.probes = 1
+		if !slices.Contains(g.probed, holder) {
+			g.probed = append(g.probed, holder)
+		}
+		g.probeAt = min(g.probeAt, now)
+	}
+	return Trouble{}, true
+}
+
+func (g *Gateway) probeHolders(now time.Duration) {
+	g.probed = slices.DeleteFunc(g.probed, func(s *session) bool { return s.probes == 0 || s.probes > holderProbes })
+	g.probeAt = never
+	for _, s := range g.probed {
+		s.probes++
+		g.send(s.seat.Member().Endpoint.ControlAddr(), g.epoch, &probe{s.join.nonce})
+		g.probeAt = now + holderProbeEvery
+	}
+}
+
+// review applies the present policy and MTU to a member.
+func (g *Gateway) review(now time.Duration, s *session) {
+	old, oldTerms := s.seat.Member(), s.terms
+	o, trouble := g.consider(s.join, old.Endpoint)
+	if trouble.Reason == 0 && o.member.MAC != old.MAC && g.assigned[o.member.MAC] != nil {
+		trouble = Trouble{Unknown, "its new MAC is still another member's"}
+	}
+	if trouble.Reason != 0 {
+		g.noteRefusal(now, Subject{old.Endpoint.GID.GUID(), old.VNIC}, old.Host, trouble)
+		g.send(old.Endpoint.ControlAddr(), g.epoch, &refusal{s.join.nonce, trouble})
+		g.remove(now, s, trouble.Detail)
+		return
+	}
+	g.install(now, s, o, false)
+	g.prune(now, s)
+	if s.seat.Member() != old || s.terms != oldTerms {
+		g.acknowledge(s)
+	}
+}
+
+func title(m *mactable.Member) string {
+	return fmt.Sprintf("%s/%s (port %s, MAC %s)", m.Host, m.VNIC, m.Endpoint.GID.GUID(), m.MAC)
+}

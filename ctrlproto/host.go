@@ -1,0 +1,314 @@
+package ctrlproto
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"eoib/ib"
+	"eoib/mactable"
+)
+
+const (
+	// settleTime lets every gateway answer a solicitation before the first choice.
+	settleTime = 100 * time.Millisecond
+	// A join is repeated for longer than a gateway probes the holder of its MAC.
+	joinEvery = 80 * time.Millisecond
+	joinTries = 10
+	// Every host hears every solicitation, so they grow rare.
+	firstSolicitGap = 250 * time.Millisecond
+	lastSolicitGap  = 30 * time.Second
+	// reportEvery is how often a host shows itself to a gateway that it cannot
+	// understand, so that the gateway can list it as refused.
+	reportEvery = 5 * time.Second
+	// troubleLasts is how long a reason outlives its last evidence.
+	troubleLasts = 5 * time.Second
+)
+
+// HostConfig sets up a Host.
+type HostConfig struct {
+	Network    Network
+	Partition  ib.PKey
+	Host, VNIC string
+	Endpoint   mactable.Endpoint
+	PortMTU    ib.MTU
+	Wish       Wish
+	// Ageing is how long a guest's MAC may be quiet before it is withdrawn.
+	Ageing time.Duration
+	// Rand must be unpredictable wherever keys are used.
+	Rand *rand.Rand
+	// OnMember is as in mactable.Options.
+	OnMember func(*mactable.Seat, bool)
+}
+
+// attempt is a join in progress.
+type attempt struct {
+	gateway *candidate
+	nonce   Nonce
+	wish    Wish
+	tries   int
+	sendAt  time.Duration
+}
+
+// Host is one vNIC's state machine.
+type Host struct {
+	outbox
+	config   HostConfig
+	self     mactable.MemberID
+	groups   Groups
+	table    *mactable.Table
+	bridging bool
+
+	candidates []*candidate
+	attempt    *attempt
+	tenure     *tenure
+
+	chooseAt              time.Duration
+	solicitAt, solicitGap time.Duration
+	reported              time.Duration
+	trouble               Trouble
+	troubled              time.Duration
+}
+
+// NewHost returns a host that is about to look for a gateway.
+func NewHost(now time.Duration, config HostConfig) *Host {
+	return &Host{
+		config: config,
+		self:   config.Network.memberID(config.Endpoint.GID.GUID(), printable(config.VNIC)),
+		groups: config.Network.discovery(config.Partition),
+		// Twice a gateway's limits, since a new epoch's table overlays the old one.
+		table: mactable.New(mactable.Options{
+			MaxMembers: MaxSeats, MaxEntries: 2 * (MaxMembers + MaxMACs),
+			Seed: config.Rand.Uint64(), OnMember: config.OnMember,
+		}),
+		chooseAt: never, solicitAt: now, solicitGap: firstSolicitGap, reported: longAgo, troubled: longAgo,
+	}
+}
+
+// MaxSeats bounds mactable.Seat.Number in the table of either machine.
+const MaxSeats = 2 * MaxMembers
+
+// Table returns the table, which only the machine may write.
+func (h *Host) Table() *mactable.Table { return h.table }
+
+// Groups returns the groups that the host needs joined now.
+func (h *Host) Groups() Groups {
+	if h.tenure == nil {
+		return h.groups
+	}
+	return h.groups.of(h.tenure.gateway.id, h.tenure.ack.terms.FabricMTU)
+}
+
+// Membership is a host's standing with its gateway. It is zero if it has none.
+type Membership struct {
+	Gateway  string
+	Endpoint mactable.Endpoint // the gateway's
+	Member   mactable.Member   // the host itself
+	Terms    Terms
+	Wish     Wish // that Member and Terms answer
+	// Ready is set once the host has had a whole table. It stays set while the
+	// gateway is lost, and through a move to another.
+	Ready bool
+	// Lost is set while the gateway does not answer. The table stays valid.
+	Lost bool
+}
+
+// Membership returns the host's standing.
+func (h *Host) Membership() Membership {
+	t := h.tenure
+	if t == nil {
+		return Membership{}
+	}
+	return Membership{t.gateway.advert.name, t.gateway.endpoint, *t.ack.member, t.ack.terms, t.wish, t.ready, t.lost}
+}
+
+// LastReply returns when the gateway last answered. It needs a membership.
+func (h *Host) LastReply() time.Duration { return h.tenure.acked }
+
+// Trouble says why the host is not with a gateway that answers, or is zero.
+func (h *Host) Trouble(now time.Duration) Trouble {
+	switch t := h.tenure; {
+	case t != nil && !t.lost:
+		return Trouble{}
+	case now-h.troubled < troubleLasts:
+		return h.trouble
+	case t != nil:
+		return Trouble{NoAnswer, fmt.Sprintf("gateway %s does not answer; hosts that knew each other keep talking", t.gateway.advert.name)}
+	}
+	return Trouble{NoAnswer, fmt.Sprintf("no gateway of network %q is heard in partition %s: start eoibgw, and compare --network and --pkey", h.config.Network, h.config.Partition)}
+}
+
+// Deadline returns when Tick is next due.
+func (h *Host) Deadline() time.Duration {
+	deadline := min(h.solicitAt, h.chooseAt)
+	if h.attempt != nil {
+		deadline = min(deadline, h.attempt.sendAt)
+	}
+	if h.tenure != nil {
+		deadline = min(deadline, h.tenure.deadline())
+	}
+	return deadline
+}
+
+// Tick does what is due.
+func (h *Host) Tick(now time.Duration) {
+	if now >= h.solicitAt {
+		h.broadcast(h.groups.Discovery, 0, &solicit{h.config.Host, h.config.VNIC})
+		h.solicitAt, h.solicitGap = now+h.jitter(h.solicitGap), min(2*h.solicitGap, lastSolicitGap)
+	}
+	if h.tenure != nil {
+		h.keepTenure(now)
+	}
+	if a := h.attempt; a != nil && now >= a.sendAt && (a.tries == joinTries || !a.gateway.isAlive(now)) {
+		h.fail(now, Trouble{NoAnswer, fmt.Sprintf("gateway %s is heard but does not answer: check the way from this port to it", a.gateway.advert.name)})
+	}
+	if now >= h.chooseAt {
+		h.choose(now)
+	}
+	if a := h.attempt; a != nil && now >= a.sendAt {
+		c := &h.config
+		h.send(a.gateway.endpoint.ControlAddr(), a.gateway.epoch, &join{a.nonce, a.gateway.advert.stamp, h.bridging, a.wish, c.PortMTU, c.Endpoint, c.Host, c.VNIC})
+		a.tries, a.sendAt = a.tries+1, now+h.jitter(joinEvery)
+	}
+}
+
+// jitter returns between three and five quarters of d, so that hosts spread out.
+func (h *Host) jitter(d time.Duration) time.Duration {
+	return d*3/4 + time.Duration(h.config.Rand.Int64N(int64(d/2)+1))
+}
+
+// choose starts a join if the host has no gateway, or should have another.
+func (h *Host) choose(now time.Duration) {
+	h.chooseAt = never
+	best, t := h.best(now), h.tenure
+	if h.attempt != nil || best == nil {
+		return
+	}
+	if t != nil && !t.ended {
+		own := t.gateway
+		moves := best != own && (t.lost || own.superseded || best.health() > own.health())
+		if !moves {
+			if t.wish == h.config.Wish || t.lost || now < own.shunned {
+				return
+			}
+			best = own
+		}
+	}
+	h.attempt = &attempt{gateway: best, nonce: Nonce(h.config.Rand.Uint64()), wish: h.config.Wish, sendAt: now}
+}
+
+func (h *Host) fail(now time.Duration, trouble Trouble) {
+	h.shun(now, h.attempt.gateway)
+	h.attempt, h.chooseAt, h.trouble, h.troubled = nil, now, trouble, now
+}
+
+// Handle takes a packet that Open accepted. An error says why it was ignored.
+func (h *Host) Handle(now time.Duration, from ib.Addr, p Packet) error {
+	switch m := p.body.(type) {
+	case *advert:
+		return h.handleAdvert(now, from, p, m)
+	case *echo:
+		return h.answerEcho(h.table, from, m)
+	case *ack:
+		if h.answersAttempt(from, p, m.nonce) {
+			h.beginTenure(now, p, m)
+			return nil
+		}
+	case *refusal:
+		if h.answersAttempt(from, p, m.nonce) {
+			h.refused(now, m.Trouble)
+			return nil
+		}
+	case *solicit, nil:
+		return nil
+	}
+	if h.tenure == nil || !h.tenure.gateway.owns(from, p) {
+		return ErrStranger
+	}
+	return h.handleGateway(now, p)
+}
+
+func (h *Host) answersAttempt(from ib.Addr, p Packet, nonce Nonce) bool {
+	return h.attempt != nil && h.attempt.nonce == nonce && h.attempt.gateway.owns(from, p)
+}
+
+func (h *Host) handleAdvert(now time.Duration, from ib.Addr, p Packet, m *advert) error {
+	c := h.hear(now, from, p, m)
+	if c == nil {
+		return ErrStale
+	}
+	h.solicitAt = never
+	if h.tenure == nil {
+		h.chooseAt = min(h.chooseAt, now+settleTime)
+		return nil
+	}
+	h.chooseAt = now
+	if h.tenure.gateway == c {
+		h.heartbeat(now, m)
+	}
+	return nil
+}
+
+func (h *Host) refused(now time.Duration, trouble Trouble) {
+	t, gateway := h.tenure, h.attempt.gateway
+	if trouble != h.trouble || now-h.troubled > troubleLasts {
+		h.notice(Notice{Kind: Refused, Subject: gateway.advert.name, Text: trouble.Detail})
+	}
+	switch {
+	case t == nil || t.gateway.id != gateway.id:
+	case t.gateway == gateway && !t.ended:
+		t.wish = h.attempt.wish // only the wish was refused, and the old terms answer it
+	default:
+		h.dropTenure()
+	}
+	h.fail(now, trouble)
+}
+
+// Reject takes a packet that Open turned down, and notes a gateway that cannot be
+// understood.
+func (h *Host) Reject(now time.Duration, _ ib.Addr, p Packet, err error) {
+	_, isAdvert := p.body.(*advert)
+	trouble, ok := unreadable(p, err, "gateway")
+	understood := h.tenure != nil && !h.tenure.lost || h.attempt != nil || now-h.troubled < troubleLasts && h.trouble.Reason <= Unknown
+	if !ok || understood || !isAdvert && p.body != nil {
+		return
+	}
+	h.trouble, h.troubled = trouble, now
+	if now-h.reported >= reportEvery {
+		h.reported, h.solicitAt = now, now
+	}
+}
+
+// SetEndpoint tells the host of its port's new address or membership.
+func (h *Host) SetEndpoint(now time.Duration, e mactable.Endpoint) {
+	if e != h.config.Endpoint {
+		h.config.Endpoint = e
+		h.refreshSoon(now)
+	}
+}
+
+// SetBridging tells the host whether other addresses may be behind its vNIC.
+func (h *Host) SetBridging(now time.Duration, bridging bool) {
+	if bridging != h.bridging {
+		h.bridging = bridging
+		h.refreshSoon(now)
+	}
+}
+
+// SetWish asks for another MAC or MTU. Membership.Wish shows when the gateway has
+// answered, whether or not it agreed.
+func (h *Host) SetWish(now time.Duration, wish Wish) {
+	if h.config.Wish = wish; h.tenure != nil {
+		h.chooseAt = now
+	}
+}
+
+// Echo asks the control QP at an address to answer. A Notice tells that it has.
+func (h *Host) Echo(to ib.Addr, nonce Nonce) { h.send(to, 0, &echo{from: h.self, nonce: nonce}) }
+
+// Stop leaves the gateway. The machine must not be used afterwards but to Take.
+func (h *Host) Stop() {
+	if t := h.tenure; t != nil {
+		h.tell(t, &leave{t.ticket})
+	}
+}

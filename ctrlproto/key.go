@@ -1,0 +1,50 @@
+package ctrlproto
+
+import (
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/binary"
+
+	"eoib/ib"
+)
+
+const (
+	// MaxKeys is how many keys can be valid at once: the old and the new.
+	MaxKeys = 2
+
+	keyIDLen     = 4
+	signatureLen = 16
+)
+
+// Key is a secret that a network's gateways and hosts share.
+type Key [32]byte
+
+// keyID lets a gateway see which keys a member has, and gives nothing of them away.
+type keyID uint32
+
+func (k *Key) sum(parts ...[]byte) []byte {
+	mac := hmac.New(sha256.New, k[:])
+	for _, part := range parts {
+		mac.Write(part)
+	}
+	return mac.Sum(nil)
+}
+
+func (k *Key) id() keyID { return keyID(binary.BigEndian.Uint32(k.sum([]byte("key id")))) }
+
+// sign covers the sender's address, so that no other port can send the packet.
+func (k *Key) sign(from ib.Addr, packet []byte) []byte {
+	var w wire
+	w.bytes(from.GID[:])
+	number(&w, &from.LID, 2)
+	number(&w, &from.QPN, 3)
+	return k.sum(w.buf, packet)[:signatureLen]
+}
+
+func keyIDs(keys []Key) []keyID {
+	var ids []keyID
+	for _, key := range keys {
+		ids = append(ids, key.id())
+	}
+	return ids
+}

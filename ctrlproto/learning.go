@@ -1,0 +1,104 @@
+package ctrlproto
+
+import (
+	"errors"
+	"time"
+
+	"eoib/mactable"
+)
+
+const (
+	// A MAC that has moved flapMoves times, each within flapCalm of the last, may
+	// move again only after flapHold. That is short enough for a guest that has
+	// really moved to win within a second.
+	flapMoves = 6
+	flapCalm  = 2 * time.Second
+	flapHold  = 500 * time.Millisecond
+	// flapMemory is how long a MAC must rest before its flapping is news again.
+	flapMemory = time.Minute
+)
+
+// Why a frame may not claim its source address.
+var (
+	ErrForeignMAC = errors.New("the MAC is not one that the member may use")
+	ErrMACLimit   = errors.New("the member or the gateway has all the MACs that it may")
+	ErrFlapping   = errors.New("the MAC moves too often")
+)
+
+type flap struct {
+	moves  int
+	moved  time.Duration
+	warned bool
+}
+
+func (g *Gateway) mayUse(s *session, key mactable.Key) bool {
+	member, mac := s.seat.Member(), key.MAC()
+	if !member.VLANs.Contains(key.VLAN()) {
+		return false
+	}
+	return mac == member.MAC || !s.terms.OwnMACOnly && g.assigned[mac] == nil && !g.pinned[mac]
+}
+
+// Learn takes the source of a frame from a member. Without an error the key is
+// now that member's, and the frame may pass.
+func (g *Gateway) Learn(now time.Duration, id mactable.MemberID, key mactable.Key) error {
+	s, owner := g.sessions[id], g.Table().Lookup(key).Seat
+	_, entries := g.Table().Size()
+	switch {
+	case s == nil || !g.mayUse(s, key):
+		return ErrForeignMAC
+	case owner == s.seat:
+		return nil
+	case key != s.seat.Member().Key() && (len(s.seat.Keys()) >= s.limit || owner == nil && entries >= g.config.MaxMACs):
+		return ErrMACLimit
+	case owner != nil && !g.mayMove(now, key):
+		return ErrFlapping
+	}
+	g.journal.record(now, change{operation: putEntry, key: key, id: id})
+	return nil
+}
+
+// SeenOnLAN takes the source of a frame from the uplink. Without an error the
+// key is now no member's, and the frame may pass.
+func (g *Gateway) SeenOnLAN(now time.Duration, key mactable.Key) error {
+	if g.Table().Lookup(key).Seat == nil {
+		return nil
+	}
+	if !g.mayMove(now, key) {
+		return ErrFlapping
+	}
+	g.journal.record(now, change{operation: removeEntry, key: key})
+	return nil
+}
+
+// mayMove counts a move of key away from its member, unless that is damped.
+func (g *Gateway) mayMove(now time.Duration, key mactable.Key) bool {
+	f := g.flaps[key]
+	if f == nil {
+		if len(g.flaps) >= g.config.MaxMACs {
+			return true
+		}
+		f = &flap{moved: longAgo}
+		g.flaps[key] = f
+	}
+	if now-f.moved > flapCalm {
+		f.moves = 0
+	}
+	if f.moves < flapMoves || now-f.moved >= flapHold {
+		f.moves, f.moved = f.moves+1, now
+		return true
+	}
+	if !f.warned {
+		f.warned = true
+		g.notice(Notice{Kind: Flapping, Subject: key.String(), Text: "look for a loop, or for two stations with this address"})
+	}
+	return false
+}
+
+func (g *Gateway) forgetFlaps(now time.Duration) {
+	for key, f := range g.flaps {
+		if rest := now - f.moved; rest > flapMemory || !f.warned && rest > flapCalm {
+			delete(g.flaps, key)
+		}
+	}
+}

@@ -1,0 +1,70 @@
+package ctrlproto
+
+import (
+	"eoib/eth"
+	"eoib/ib"
+)
+
+// Grant is what a policy allows one vNIC.
+type Grant struct {
+	// Name replaces the name that the host gives itself, if set.
+	Name string
+	// Access makes the vNIC an access port of that VLAN. Where it is Untagged, the
+	// vNIC is a trunk of VLANs.
+	Access eth.VLAN
+	VLANs  eth.VLANSet
+	// MAC pins the vNIC's address, if set. Nobody else may then use it.
+	MAC eth.MAC
+	// MACLimit bounds its entries, the assigned one included.
+	MACLimit   int
+	OwnMACOnly bool
+	FloodLimit FrameRate
+}
+
+// DefaultGrant is a trunk of every VLAN, with room for a hypervisor's guests.
+func DefaultGrant() Grant {
+	return Grant{VLANs: eth.AllVLANs(), MACLimit: 1024, FloodLimit: 10_000}
+}
+
+func (g Grant) vlans() eth.VLANSet {
+	if g.Access != eth.Untagged {
+		return eth.OnlyVLAN(g.Access)
+	}
+	return g.VLANs
+}
+
+// Subject is whom a grant is for: one vNIC of a port or, with no VNIC, all of them.
+type Subject struct {
+	Port ib.GUID
+	VNIC string
+}
+
+// Policy says who may join. The zero value admits nobody.
+type Policy struct {
+	Grants map[Subject]Grant
+	// Others is the grant of every port that Grants does not name, if set.
+	Others *Grant
+}
+
+// grant returns the narrowest grant that covers a vNIC.
+func (p Policy) grant(vnic Subject) (Grant, bool) {
+	for _, subject := range []Subject{vnic, {Port: vnic.Port}} {
+		if grant, ok := p.Grants[subject]; ok {
+			return grant, true
+		}
+	}
+	if p.Others == nil {
+		return Grant{}, false
+	}
+	return *p.Others, true
+}
+
+func (p Policy) pinned() map[eth.MAC]bool {
+	macs := map[eth.MAC]bool{}
+	for _, grant := range p.Grants {
+		if grant.MAC.IsStation() {
+			macs[grant.MAC] = true
+		}
+	}
+	return macs
+}

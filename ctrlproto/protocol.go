@@ -1,0 +1,140 @@
+// Package ctrlproto is the control protocol: its messages, and the gateway's and
+// the host's state machines. docs/protocol.md is its specification.
+//
+// The machines do no I/O and read no clock. A packet or a time goes in; packets
+// and notices come out, and the table changes. One goroutine at a time may call
+// a machine. Times are durations since any fixed moment, and never fall.
+package ctrlproto
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"math"
+	"time"
+
+	"eoib/eth"
+	"eoib/ib"
+	"eoib/mactable"
+)
+
+// The Q_Keys. Both are controlled ones, which no unprivileged process can use.
+const (
+	ControlQKey ib.QKey = 0x8E01B001
+	DataQKey    ib.QKey = 0x8E01B002
+)
+
+// Limits that both ends rely on.
+const (
+	// MaxPacketLen lets control messages cross any fabric that can carry data.
+	MaxPacketLen = int(ib.MTU1024)
+	// MaxMembers and MaxMACs are the most that a gateway can be set to hold.
+	MaxMembers = 16384
+	MaxMACs    = 262144
+	// MaxNameLen bounds the names of networks, gateways and hosts, in bytes.
+	MaxNameLen = 64
+	// MaxVNICNameLen is Linux's limit on the name of an interface.
+	MaxVNICNameLen = 15
+
+	// logLen is how many updates a gateway keeps for repairs.
+	logLen = 4096
+	// maxChunks holds the largest table: a chunk a member, and 50 entries a chunk.
+	maxChunks = MaxMembers + (MaxMembers+MaxMACs)/50
+)
+
+const (
+	never   = time.Duration(math.MaxInt64)
+	longAgo = -never / 2
+)
+
+// Timers are a gateway's settings. They reach its hosts in the ACK.
+type Timers struct {
+	Heartbeat time.Duration // between adverts
+	Refresh   time.Duration // between a host's refreshes
+	Expiry    time.Duration // of silence, after which a member is removed
+}
+
+// The range of each timer.
+const (
+	MinTimer = 10 * time.Millisecond
+	MaxTimer = time.Hour
+)
+
+// DefaultTimers find a dead gateway in a second, and a dead host in five.
+func DefaultTimers() Timers {
+	return Timers{Heartbeat: 250 * time.Millisecond, Refresh: time.Second, Expiry: 5 * time.Second}
+}
+
+// A host probes after two missed heartbeats, and gives a gateway up after four.
+func probeAfter(heartbeat time.Duration) time.Duration { return 2 * heartbeat }
+func probeEvery(heartbeat time.Duration) time.Duration { return 2 * heartbeat / 5 }
+func lostAfter(heartbeat time.Duration) time.Duration  { return 4 * heartbeat }
+
+// Network is the name of a network within one partition.
+type Network string
+
+// derive hashes what identifies something. Only the last text may hold a NUL.
+func (n Network) derive(purpose string, number uint64, name string) [sha256.Size]byte {
+	input := binary.BigEndian.AppendUint64([]byte(purpose+"\x00"+string(n)+"\x00"), number)
+	return sha256.Sum256(append(input, name...))
+}
+
+func (n Network) derive64(purpose string, number uint64, name string) uint64 {
+	sum := n.derive(purpose, number, name)
+	return binary.BigEndian.Uint64(sum[:])
+}
+
+func (n Network) memberID(port ib.GUID, vnic string) mactable.MemberID {
+	return mactable.MemberID(n.derive64("member", uint64(port), vnic))
+}
+
+// MAC returns the locally administered address that any gateway assigns to a
+// vNIC that has none pinned.
+func (n Network) MAC(port ib.GUID, vnic string) eth.MAC {
+	sum := n.derive("mac", uint64(port), vnic)
+	sum[0] = sum[0]&^1 | 2
+	return eth.MAC(sum[:])
+}
+
+type gatewayID uint64
+
+func (n Network) gatewayID(port ib.GUID, name string) gatewayID {
+	return gatewayID(n.derive64("gateway", uint64(port), name))
+}
+
+// groupKind is the seventh byte of an MGID. Mellanox's EoIB, whose signature we
+// share, keeps to low values.
+type groupKind uint8
+
+const (
+	discoveryGroup groupKind = 0xE0
+	tableGroup     groupKind = 0xE1
+	dataGroup      groupKind = 0xE2
+)
+
+// group's MGID holds the MTU, because a group keeps the one it was created with
+// for as long as anybody is in it.
+func group(kind groupKind, partition ib.PKey, mtu ib.MTU, id uint64) ib.Group {
+	g := ib.Group{MGID: ib.MGID{0xFF, 0x12, 0xE0, 0x1B, 6: byte(kind), 7: mtu.Code()}, PKey: partition.Full(), QKey: ControlQKey, MTU: mtu}
+	binary.BigEndian.PutUint16(g.MGID[4:], uint16(g.PKey))
+	binary.BigEndian.PutUint64(g.MGID[8:], id)
+	if kind == dataGroup {
+		g.QKey = DataQKey
+	}
+	return g
+}
+
+// Groups are the multicast groups that a machine needs joined. Table and Data
+// belong to one gateway, and are zero while a host has none.
+type Groups struct{ Discovery, Table, Data ib.Group }
+
+func (n Network) discovery(partition ib.PKey) Groups {
+	return Groups{Discovery: group(discoveryGroup, partition, ib.MTU1024, n.id())}
+}
+
+func (g Groups) of(gateway gatewayID, mtu ib.MTU) Groups {
+	g.Table = group(tableGroup, g.Discovery.PKey, ib.MTU1024, uint64(gateway))
+	g.Data = group(dataGroup, g.Discovery.PKey, mtu, uint64(gateway))
+	return g
+}
+
+func (n Network) id() uint64 { return n.derive64("network", 0, "") }

@@ -1,0 +1,64 @@
+package ctrlproto
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"eoib/ib"
+)
+
+const (
+	maxRefusals = 128
+	// Refusals are sent at one a millisecond, in bursts of up to a second's worth.
+	refusalEvery = time.Millisecond
+	refusalBurst = time.Second
+)
+
+// Refusal describes a vNIC that was turned away.
+type Refusal struct {
+	Subject
+	Host string
+	Trouble
+	Last  time.Duration
+	Count uint64
+}
+
+type refusals struct {
+	recent []Refusal // the latest last
+	paidTo time.Duration
+}
+
+// Refusals lists the vNICs that were last turned away and have not joined since,
+// the latest first.
+func (g *Gateway) Refusals() []Refusal {
+	list := slices.DeleteFunc(slices.Clone(g.refusals.recent), func(r Refusal) bool {
+		s := g.sessions[g.config.Network.memberID(r.Port, r.VNIC)]
+		return s != nil && s.admitted >= r.Last
+	})
+	slices.Reverse(list)
+	return list
+}
+
+func (g *Gateway) noteRefusal(now time.Duration, who Subject, host string, trouble Trouble) {
+	recent, entry := g.refusals.recent, Refusal{who, host, trouble, now, 1}
+	if at := slices.IndexFunc(recent, func(r Refusal) bool { return r.Subject == who && r.Reason == trouble.Reason }); at >= 0 {
+		entry.Count += recent[at].Count
+		recent = slices.Delete(recent, at, at+1)
+	} else {
+		g.notice(Notice{Kind: Refused, Subject: fmt.Sprintf("%s/%s (port %s)", host, who.VNIC, who.Port), Text: trouble.Detail})
+	}
+	if len(recent) == maxRefusals {
+		recent = slices.Delete(recent, 0, 1)
+	}
+	recent = append(recent, entry)
+	g.refusals.recent = recent
+}
+
+// refuse answers within a budget, so that strangers cannot fill the send queue.
+func (g *Gateway) refuse(now time.Duration, to ib.Addr, nonce Nonce, trouble Trouble) {
+	if paidTo := max(g.refusals.paidTo, now) + refusalEvery; paidTo <= now+refusalBurst {
+		g.refusals.paidTo = paidTo
+		g.send(to, g.epoch, &refusal{nonce, trouble})
+	}
+}

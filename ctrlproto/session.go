@@ -1,0 +1,203 @@
+package ctrlproto
+
+import (
+	"slices"
+	"time"
+
+	"eoib/ib"
+	"eoib/mactable"
+)
+
+// session is what a gateway knows of a member beyond the table.
+type session struct {
+	seat  *mactable.Seat
+	join  *join
+	order joinOrder // the stamp of its join, and the counter of its last packet
+	keys  []keyID
+	terms Terms
+	limit int
+	// joined is the update that announced it, before which no table is of use to it.
+	joined sequence
+
+	admitted, heard time.Duration
+	defended        time.Duration // when it last answered a probe
+	probes          int           // unanswered
+
+	saysBridging, bridging bool
+	stranded               bool
+}
+
+type memberMessage interface{ holder() ticket }
+
+func (g *Gateway) handleMember(now time.Duration, from ib.Addr, p Packet, m memberMessage) error {
+	t := m.holder()
+	s := g.sessions[t.member]
+	if p.epoch != g.epoch || s == nil || s.join.nonce != t.nonce || s.seat.Member().Endpoint.GID.GUID() != from.GID.GUID() {
+		if _, isRefresh := m.(*refresh); isRefresh && p.epoch == g.epoch {
+			g.refuse(now, from, t.nonce, Trouble{Unknown, "the gateway had removed this vNIC"})
+		}
+		return ErrStranger
+	}
+	if p.counter <= s.order.counter {
+		return ErrStale
+	}
+	if s.probes > 0 {
+		s.probes, s.defended = 0, now
+	}
+	s.order.counter, s.keys, s.heard = p.counter, p.keys, now
+	switch m := m.(type) {
+	case *refresh:
+		g.handleRefresh(now, s, from, m)
+	case *leave:
+		g.remove(now, s, "it left")
+	case *tableRequest:
+		g.journal.wantSnapshot(now, m.snapshot, m.missing)
+	case *repairRequest:
+		g.journal.wantUpdates(now, m.missing)
+	}
+	return nil
+}
+
+func (g *Gateway) handleRefresh(now time.Duration, s *session, from ib.Addr, m *refresh) {
+	member := *s.seat.Member()
+	for _, key := range m.withdrawn {
+		if g.Table().Lookup(key).Seat == s.seat && key != member.Key() {
+			g.journal.record(now, change{operation: removeEntry, key: key})
+		}
+	}
+	s.saysBridging, s.stranded = m.bridging, m.stranded && g.draining
+	member.Endpoint = located(m.endpoint, from)
+	g.install(now, s, offer{&member, s.terms, s.limit}, false)
+	g.acknowledge(s)
+}
+
+func (g *Gateway) acknowledge(s *session) {
+	member := s.seat.Member()
+	g.send(member.Endpoint.ControlAddr(), g.epoch, &ack{s.join.nonce, g.config.SessionQPN, s.joined, s.terms, g.config.Timers, member})
+}
+
+// install makes the table and the indexes say what o does, the assigned MAC
+// included. It records only what differs, but a new session always announces.
+func (g *Gateway) install(now time.Duration, s *session, o offer, isNew bool) {
+	s.terms, s.limit = o.terms, o.limit
+	e := &o.member.Endpoint
+	e.Global = e.Global || g.sharesLID(e)
+	if isNew || *s.seat.Member() != *o.member {
+		if at := g.replace(now, s, o.member); isNew {
+			s.joined = at
+		}
+		g.prune(now, s)
+		g.markSharers(now, e)
+	}
+	g.senders.Add(s.seat)
+	if key := o.member.Key(); g.Table().Lookup(key).Seat != s.seat {
+		g.journal.record(now, change{operation: putEntry, key: key, id: o.member.ID})
+	}
+	g.setBridging(s, s.saysBridging && !s.terms.OwnMACOnly)
+}
+
+// replace gives a session a new table record.
+func (g *Gateway) replace(now time.Duration, s *session, member *mactable.Member) sequence {
+	if s.seat != nil {
+		g.unindex(s)
+		if old := s.seat.Member(); old.Key() != member.Key() && g.Table().Lookup(old.Key()).Seat == s.seat {
+			g.journal.record(now, change{operation: removeEntry, key: old.Key()})
+		}
+	}
+	at := g.journal.record(now, change{operation: putMember, member: member})
+	s.seat = g.Table().Seat(member.ID)
+	g.senders.Add(s.seat)
+	g.assigned[member.MAC] = s
+	if lid := member.Endpoint.LID; lid != 0 { // RoCE has no LIDs to share
+		g.byLID[lid] = append(g.byLID[lid], s)
+	}
+	return at
+}
+
+func (g *Gateway) unindex(s *session) {
+	member := s.seat.Member()
+	g.senders.Remove(s.seat)
+	delete(g.assigned, member.MAC)
+	lid := member.Endpoint.LID
+	if g.byLID[lid] = slices.DeleteFunc(g.byLID[lid], func(other *session) bool { return other == s }); len(g.byLID[lid]) == 0 {
+		delete(g.byLID, lid)
+	}
+}
+
+// prune removes the entries that a member may no longer have.
+func (g *Gateway) prune(now time.Duration, s *session) {
+	member := s.seat.Member()
+	for _, key := range slices.Clone(s.seat.Keys()) {
+		if key != member.Key() && (!g.mayUse(s, key) || len(s.seat.Keys()) > s.limit) {
+			g.journal.record(now, change{operation: removeEntry, key: key})
+		}
+	}
+}
+
+func (g *Gateway) setBridging(s *session, bridging bool) {
+	switch {
+	case bridging && !s.bridging:
+		g.bridging++
+	case !bridging && s.bridging:
+		g.bridging--
+	}
+	s.bridging = bridging
+}
+
+func (g *Gateway) remove(now time.Duration, s *session, why string) {
+	member := s.seat.Member()
+	g.unindex(s)
+	g.setBridging(s, false)
+	s.probes = 0
+	delete(g.sessions, member.ID)
+	g.ended[member.ID] = s.order
+	g.journal.record(now, change{operation: removeMember, id: member.ID})
+	g.notice(Notice{Kind: Removed, Subject: title(member), Text: why})
+}
+
+// Admitted describes a member to an operator.
+type Admitted struct {
+	Member          *mactable.Member
+	Terms           Terms
+	MACs            int
+	Admitted, Heard time.Duration
+}
+
+// Members lists the members.
+func (g *Gateway) Members() []Admitted {
+	var members []Admitted
+	for s := range g.eachSession {
+		members = append(members, Admitted{s.seat.Member(), s.terms, len(s.seat.Keys()), s.admitted, s.heard})
+	}
+	return members
+}
+
+// Terms returns a member's terms, or zero.
+func (g *Gateway) Terms(id mactable.MemberID) Terms {
+	if s := g.sessions[id]; s != nil {
+		return s.terms
+	}
+	return Terms{}
+}
+
+// sharesLID reports whether another port has e's LID. Datagrams to and from such
+// ports need a GRH, since only the GID tells them apart.
+func (g *Gateway) sharesLID(e *mactable.Endpoint) bool {
+	own := &g.config.Endpoint
+	return own.LID == e.LID && own.GID != e.GID ||
+		slices.ContainsFunc(g.byLID[e.LID], func(s *session) bool { return s.seat.Member().Endpoint.GID.GUID() != e.GID.GUID() })
+}
+
+// markSharers does at once what the next refresh of each member on e's LID would.
+func (g *Gateway) markSharers(now time.Duration, e *mactable.Endpoint) {
+	if !e.Global {
+		return
+	}
+	for _, s := range slices.Clone(g.byLID[e.LID]) {
+		if member := *s.seat.Member(); !member.Endpoint.Global && member.Endpoint.GID != e.GID {
+			member.Endpoint.Global = true
+			g.replace(now, s, &member)
+			g.acknowledge(s)
+		}
+	}
+}

@@ -1,0 +1,88 @@
+package gateway
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"eoib/ctrlproto"
+	"eoib/ib"
+	"eoib/settings"
+)
+
+// Config is a gateway's settings. Start from DefaultConfig.
+type Config struct {
+	Uplink    string             `toml:"uplink" placeholder:"IFACE" help:"Existing interface to bridge to, through a promiscuous packet socket."`
+	TAP       string             `toml:"tap" name:"tap" placeholder:"NAME" help:"TAP to make or adopt as the uplink, for a bridge of yours."`
+	Name      string             `toml:"name" placeholder:"NAME" help:"Name of this gateway. Default: the host name."`
+	Priority  ctrlproto.Priority `toml:"priority" placeholder:"P" help:"Hosts pick the highest, and spread among equals. Default: 100."`
+	Allow     []Allow            `toml:"allow" placeholder:"any|GUID" help:"Admit this port, or any. Default: nobody, or with a key whoever holds it."`
+	FabricMTU ib.MTU             `toml:"fabric-mtu" name:"fabric-mtu" placeholder:"N" help:"Largest datagram: 1024, 2048 or 4096. Default: the smaller of 2048 and the port's."`
+	MaxVNICs  int                `toml:"max-vnics" name:"max-vnics" placeholder:"N" help:"Most vNICs to admit. Default: 4096."`
+	MaxMACs   int                `toml:"max-macs" name:"max-macs" placeholder:"N" help:"Most MACs to learn. Default: 65536."`
+	Heartbeat settings.Duration  `toml:"heartbeat" placeholder:"TIME" help:"Time between heartbeats; hosts give up after four. Default: 250ms."`
+	Refresh   settings.Duration  `toml:"refresh" placeholder:"TIME" help:"Time between a host's refreshes. Default: 1s."`
+	Expiry    settings.Duration  `toml:"expiry" placeholder:"TIME" help:"Silence after which a vNIC is removed. Default: 5s."`
+
+	settings.Common `embed:""`
+
+	// Defaults holds for every host that does not say otherwise.
+	Defaults Rules  `toml:"defaults" kong:"-"`
+	Hosts    []Host `toml:"host" kong:"-"`
+
+	// Reload, if set, brings new settings to a running gateway. It applies their
+	// Allow, Defaults, Hosts and KeyFile, or logs why not and keeps the old.
+	Reload <-chan Config `toml:"-" kong:"-"`
+}
+
+// DefaultConfig returns the settings of a gateway that is told nothing. It still
+// needs an uplink, and admits nobody.
+func DefaultConfig() Config {
+	name, _ := os.Hostname() // Check asks for a name if there is none
+	timers := ctrlproto.DefaultTimers()
+	return Config{
+		Common: settings.Default(), Name: name, Priority: 100, MaxVNICs: 4096, MaxMACs: 65536,
+		Heartbeat: settings.Duration(timers.Heartbeat), Refresh: settings.Duration(timers.Refresh), Expiry: settings.Duration(timers.Expiry),
+	}
+}
+
+func (c *Config) timers() ctrlproto.Timers {
+	return ctrlproto.Timers{Heartbeat: time.Duration(c.Heartbeat), Refresh: time.Duration(c.Refresh), Expiry: time.Duration(c.Expiry)}
+}
+
+// Check returns the first fault, as a *settings.Error. It opens no file and no device.
+func (c *Config) Check() error {
+	if err := c.Common.Check(); err != nil {
+		return err
+	}
+	fault := func(key string, err error) error { return &settings.Error{Key: key, Err: err} }
+	if err := settings.CheckName(c.Name); err != nil {
+		return fault("name", err)
+	}
+	switch {
+	case c.Uplink == "" && c.TAP == "":
+		return fault("uplink", errors.New("the gateway needs a way to the LAN: give --uplink IFACE or --tap NAME"))
+	case c.Uplink != "" && c.TAP != "":
+		return fault("tap", errors.New("it clashes with uplink: give one of the two"))
+	case c.TAP != "" && settings.CheckInterfaceName(c.TAP) != nil:
+		return fault("tap", settings.CheckInterfaceName(c.TAP))
+	case c.FabricMTU != 0 && !c.FabricMTU.IsUsable():
+		return fault("fabric-mtu", fmt.Errorf("%d is not 1024, 2048 or 4096", c.FabricMTU))
+	case c.MaxVNICs < 1 || c.MaxVNICs > ctrlproto.MaxMembers:
+		return fault("max-vnics", fmt.Errorf("%d is not from 1 to %d", c.MaxVNICs, ctrlproto.MaxMembers))
+	case c.MaxMACs < 1 || c.MaxMACs > ctrlproto.MaxMACs:
+		return fault("max-macs", fmt.Errorf("%d is not from 1 to %d", c.MaxMACs, ctrlproto.MaxMACs))
+	}
+	t := c.timers()
+	for _, timer := range []struct {
+		key          string
+		value, least time.Duration
+	}{{"heartbeat", t.Heartbeat, ctrlproto.MinTimer}, {"refresh", t.Refresh, ctrlproto.MinTimer}, {"expiry", t.Expiry, 2 * max(t.Refresh, t.Heartbeat)}} {
+		if timer.value < timer.least || timer.value > ctrlproto.MaxTimer {
+			return fault(timer.key, fmt.Errorf("%v is not from %v to %v", timer.value, timer.least, ctrlproto.MaxTimer))
+		}
+	}
+	_, err := c.policy()
+	return err
+}

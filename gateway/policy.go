@@ -1,0 +1,132 @@
+package gateway
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"eoib/ctrlproto"
+	"eoib/eth"
+	"eoib/ib"
+	"eoib/settings"
+)
+
+// Port is a port's identity. It is written as a GUID, or as a GID, which on RoCE
+// is an IP address.
+type Port struct{ GUID ib.GUID }
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (p *Port) UnmarshalText(text []byte) error {
+	err := p.GUID.UnmarshalText(text)
+	if gid, notGID := ib.ParseGID(string(text)); err != nil && notGID == nil && gid.GUID() != 0 {
+		p.GUID, err = gid.GUID(), nil
+	}
+	return err
+}
+
+// Allow admits one port or, with Any, all.
+type Allow struct {
+	Any  bool
+	Port Port
+}
+
+// UnmarshalText reads "any", or a port.
+func (a *Allow) UnmarshalText(text []byte) error {
+	if *a = (Allow{Any: strings.EqualFold(strings.TrimSpace(string(text)), "any")}); a.Any {
+		return nil
+	}
+	return a.Port.UnmarshalText(text)
+}
+
+// Rules limit what a vNIC may do. A nil field is inherited.
+type Rules struct {
+	// AccessVLAN makes an access port, and VLANs a trunk. At most one is set.
+	AccessVLAN *eth.VLAN            `toml:"access-vlan"`
+	VLANs      *eth.VLANSet         `toml:"vlans"`
+	MACLimit   *int                 `toml:"mac-limit"`
+	OtherMACs  *bool                `toml:"other-macs"`
+	FloodLimit *ctrlproto.FrameRate `toml:"flood-limit"`
+}
+
+// Host admits a port, or one of its vNICs, under rules of its own.
+type Host struct {
+	Port Port    `toml:"guid"`
+	VNIC string  `toml:"vnic"`
+	Name string  `toml:"name"`
+	MAC  eth.MAC `toml:"mac"`
+	Rules
+}
+
+// over lays r over a grant. A fault comes with its key within the table.
+func (r Rules) over(g ctrlproto.Grant) (_ ctrlproto.Grant, key string, err error) {
+	switch {
+	case r.AccessVLAN != nil && r.VLANs != nil:
+		return g, "vlans", errors.New("it clashes with access-vlan: a vNIC is a trunk or an access port")
+	case r.AccessVLAN != nil && (*r.AccessVLAN < 1 || *r.AccessVLAN > eth.MaxVLAN):
+		return g, "access-vlan", fmt.Errorf("%d is not from 1 to %d", *r.AccessVLAN, eth.MaxVLAN)
+	case r.MACLimit != nil && (*r.MACLimit < 1 || *r.MACLimit > ctrlproto.MaxMACs):
+		return g, "mac-limit", fmt.Errorf("%d is not from 1 to %d", *r.MACLimit, ctrlproto.MaxMACs)
+	case r.AccessVLAN != nil:
+		g.Access = *r.AccessVLAN
+	case r.VLANs != nil:
+		g.Access, g.VLANs = eth.Untagged, *r.VLANs
+	}
+	if r.MACLimit != nil {
+		g.MACLimit = *r.MACLimit
+	}
+	if r.OtherMACs != nil {
+		g.OwnMACOnly = !*r.OtherMACs
+	}
+	if r.FloodLimit != nil {
+		g.FloodLimit = *r.FloodLimit
+	}
+	return g, "", nil
+}
+
+func (h *Host) grant(defaults ctrlproto.Grant) (g ctrlproto.Grant, key string, err error) {
+	switch {
+	case h.Port.GUID == 0:
+		return g, "guid", errors.New("a host needs its port's GUID, which eoibgw hosts shows once it has been refused")
+	case h.Name != "" && settings.CheckName(h.Name) != nil:
+		return g, "name", settings.CheckName(h.Name)
+	case h.VNIC != "" && settings.CheckInterfaceName(h.VNIC) != nil:
+		return g, "vnic", settings.CheckInterfaceName(h.VNIC)
+	}
+	defaults.Name, defaults.MAC = h.Name, h.MAC
+	return h.over(defaults)
+}
+
+func (c *Config) policy() (ctrlproto.Policy, error) {
+	policy := ctrlproto.Policy{Grants: map[ctrlproto.Subject]ctrlproto.Grant{}}
+	defaults, key, err := c.Defaults.over(ctrlproto.DefaultGrant())
+	if err != nil {
+		return policy, &settings.Error{Key: "defaults." + key, Err: err}
+	}
+	pinned := map[eth.MAC]ib.GUID{}
+	for i, host := range c.Hosts {
+		subject := ctrlproto.Subject{Port: host.Port.GUID, VNIC: host.VNIC}
+		grant, key, err := host.grant(defaults)
+		if _, twice := policy.Grants[subject]; twice {
+			key, err = "guid", fmt.Errorf("%s clashes with an earlier host: merge them, or give each its vnic", subject.Port)
+		}
+		if other, twice := pinned[host.MAC]; twice && host.MAC.IsStation() {
+			key, err = "mac", fmt.Errorf("%s clashes with the MAC of host %s", host.MAC, other)
+		}
+		if err != nil {
+			return policy, &settings.Error{Key: "host." + key, Index: i, Err: err}
+		}
+		policy.Grants[subject], pinned[host.MAC] = grant, subject.Port
+	}
+	for _, allow := range c.Allow {
+		subject := ctrlproto.Subject{Port: allow.Port.GUID}
+		if _, named := policy.Grants[subject]; allow.Any {
+			policy.Others = &defaults
+		} else if !named {
+			policy.Grants[subject] = defaults
+		}
+	}
+	if c.KeyFile != "" && len(c.Allow)+len(c.Hosts) == 0 {
+		policy.Others = &defaults
+	}
+	return policy, nil
+}

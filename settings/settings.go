@@ -1,0 +1,119 @@
+// Package settings holds what a gateway and a host are configured with alike.
+//
+// Here and in the roles' Config, a field's tags make it a flag and a key of the
+// config file, so that the three cannot drift apart.
+package settings
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"go.uber.org/zap"
+
+	"eoib/ctrlproto"
+	"eoib/eth"
+	"eoib/ib"
+	"eoib/mactable"
+)
+
+// Common is the settings of both roles. Start from Default.
+type Common struct {
+	Fabric     Fabric            `toml:"fabric" placeholder:"F" help:"Port to use: DEVICE[:PORT] or sim:DIR[,node=NAME][,mtu=N]. Default: the one active port."`
+	Network    ctrlproto.Network `toml:"network" placeholder:"N" help:"Name of the network within the partition. Default: default."`
+	MTU        eth.MTU           `toml:"mtu" name:"mtu" placeholder:"N" help:"Ethernet MTU, up to 9000. Default: the uplink's on a gateway, the network's on a host."`
+	KeyFile    string            `toml:"key-file" placeholder:"FILE" help:"File with the network's key, or two keys during a rotation."`
+	PKey       ib.PKey           `toml:"pkey" name:"pkey" placeholder:"K" help:"Partition, in hex. Default: 0xffff."`
+	SL         *ib.SL            `toml:"sl" name:"sl" placeholder:"N" help:"Service level. Default: what the subnet administrator gives each path."`
+	PrioritySL []ib.SL           `toml:"priority-sl" name:"priority-sl" placeholder:"SL" help:"Eight service levels, for unicast of 802.1p priority 0 to 7."`
+	GIDIndex   *uint8            `toml:"gid-index" name:"gid-index" placeholder:"N" help:"Entry of the port's GID table. Default: on RoCE v2 the IPv4 one, else the first."`
+	Queues     int               `toml:"queues" placeholder:"N" help:"Forwarding threads, up to 16. Default: half the CPUs, at most 4."`
+	Offload    bool              `toml:"offload" help:"Use segmentation and checksum offloads on a TAP. Default: true."`
+	BusyPoll   Duration          `toml:"busy-poll" placeholder:"TIME" help:"Keep polling this long after the last frame, trading CPU for latency. Default: 0s."`
+	CPUs       []uint16          `toml:"cpus" name:"cpus" placeholder:"CPU" help:"Pin the forwarding threads to these CPUs, in turn."`
+	Admin      string            `toml:"admin" placeholder:"SOCKET" help:"Socket for status and the other commands. Default: one under /run/eoib."`
+	Metrics    string            `toml:"metrics" placeholder:"ADDR" help:"Serve /metrics and /healthz on this address, such as 127.0.0.1:9754. Default: off."`
+
+	Log *zap.Logger `toml:"-" kong:"-"`
+}
+
+// Default returns the settings of a daemon that is told nothing. It logs nothing.
+func Default() Common {
+	return Common{
+		Network: "default", PKey: ib.DefaultPKey, Offload: true,
+		Queues: min(max(runtime.NumCPU()/2, 1), 4), Log: zap.NewNop(),
+	}
+}
+
+// Error is a fault in one setting.
+type Error struct {
+	// Key is the setting's key in the config file, such as "mtu" or "host.guid".
+	Key string
+	// Index counts from 0 among the items of a list, or the tables that hold Key.
+	Index int
+	Err   error
+}
+
+func (e *Error) Error() string { return e.Key + ": " + e.Err.Error() }
+func (e *Error) Unwrap() error { return e.Err }
+
+// Check returns the first fault, as an *Error. It opens no file and no device.
+func (c *Common) Check() error {
+	fault := func(key string, err error) error { return &Error{Key: key, Err: err} }
+	if err := CheckName(string(c.Network)); err != nil {
+		return fault("network", err)
+	}
+	switch {
+	case c.MTU != 0 && (c.MTU < eth.MinMTU || c.MTU > eth.MaxMTU):
+		return fault("mtu", fmt.Errorf("%d is not from %d to %d", c.MTU, eth.MinMTU, eth.MaxMTU))
+	case c.PKey.Partition() == 0:
+		return fault("pkey", fmt.Errorf("%s names no partition", c.PKey))
+	case c.SL != nil && *c.SL > ib.MaxSL:
+		return fault("sl", fmt.Errorf("%d is not from 0 to %d", *c.SL, ib.MaxSL))
+	case len(c.PrioritySL) != 0 && len(c.PrioritySL) != eth.Priorities:
+		return fault("priority-sl", fmt.Errorf("there are %d service levels; give one for each priority from 0 to 7", len(c.PrioritySL)))
+	case c.Queues < 1 || c.Queues > mactable.MaxQueues:
+		return fault("queues", fmt.Errorf("%d is not from 1 to %d", c.Queues, mactable.MaxQueues))
+	case c.BusyPoll < 0:
+		return fault("busy-poll", errors.New("it cannot be negative"))
+	}
+	for i, sl := range c.PrioritySL {
+		if sl > ib.MaxSL {
+			return &Error{"priority-sl", i, fmt.Errorf("%d is not from 0 to %d", sl, ib.MaxSL)}
+		}
+	}
+	return nil
+}
+
+// CheckName tells whether s can name a network, a gateway or a host.
+func CheckName(s string) error {
+	if s == "" || len(s) > ctrlproto.MaxNameLen || !utf8.ValidString(s) || strings.ContainsFunc(s, func(r rune) bool { return !unicode.IsPrint(r) }) {
+		return fmt.Errorf("%q is not a name: want 1 to %d bytes of printable text", s, ctrlproto.MaxNameLen)
+	}
+	return nil
+}
+
+// CheckInterfaceName tells whether Linux takes s as the name of an interface.
+func CheckInterfaceName(s string) error {
+	if CheckName(s) != nil || len(s) > ctrlproto.MaxVNICNameLen || strings.ContainsAny(s, "/:% ") || s == "." || s == ".." {
+		return fmt.Errorf("%q is not an interface name: want 1 to %d bytes with no space, slash, colon or percent sign", s, ctrlproto.MaxVNICNameLen)
+	}
+	return nil
+}
+
+// Duration is a time.Duration that is written as text, such as "250ms".
+type Duration time.Duration
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (d *Duration) UnmarshalText(text []byte) error {
+	parsed, err := time.ParseDuration(strings.TrimSpace(string(text)))
+	if err != nil {
+		return fmt.Errorf("%q is not a time with a unit, such as 250ms or 5s", text)
+	}
+	*d = Duration(parsed)
+	return nil
+}

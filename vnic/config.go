@@ -1,0 +1,88 @@
+package vnic
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"eoib/eth"
+	"eoib/settings"
+)
+
+// Config is an agent's settings. Start from DefaultConfig.
+type Config struct {
+	VNICs    []Spec            `toml:"name" name:"name" sep:"none" placeholder:"eoib0[@F]" help:"A vNIC to make or adopt; @F puts it on another port. May repeat. Default: eoib0."`
+	MACs     []eth.MAC         `toml:"mac" name:"mac" placeholder:"MAC" help:"Ask for this MAC. May repeat, for the vNICs in turn. Default: one that the gateway assigns."`
+	Hostname string            `toml:"hostname" placeholder:"NAME" help:"Name to give the gateway. Default: the host name."`
+	Ageing   settings.Duration `toml:"ageing" placeholder:"TIME" help:"Withdraw a guest's MAC after it was quiet this long. Default: 5m."`
+
+	CarrierFollowsGateway bool `toml:"carrier-follows-gateway" help:"Drop carrier while the gateway is lost or has no uplink, so that a bond fails over."`
+
+	settings.Common `embed:""`
+
+	// Reload, if set, brings new settings to a running agent. It applies their
+	// KeyFile, or logs why not and keeps the old keys.
+	Reload <-chan Config `toml:"-" kong:"-"`
+}
+
+// Spec names a vNIC, and its port if that is not Config.Fabric.
+type Spec struct {
+	Name   string
+	Fabric *settings.Fabric
+}
+
+// UnmarshalText reads NAME[@FABRIC].
+func (s *Spec) UnmarshalText(text []byte) error {
+	name, port, hasPort := strings.Cut(strings.TrimSpace(string(text)), "@")
+	if *s = (Spec{Name: name}); !hasPort {
+		return nil
+	}
+	s.Fabric = new(settings.Fabric)
+	return s.Fabric.UnmarshalText([]byte(port))
+}
+
+// DefaultConfig returns the settings of an agent that is told nothing: eoib0, on
+// the one active port.
+func DefaultConfig() Config {
+	name, _ := os.Hostname() // Check asks for a name if there is none
+	return Config{Common: settings.Default(), VNICs: []Spec{{Name: "eoib0"}}, Hostname: name, Ageing: settings.Duration(5 * time.Minute)}
+}
+
+// Check returns the first fault, as a *settings.Error. It opens no file and no device.
+func (c *Config) Check() error {
+	if err := c.Common.Check(); err != nil {
+		return err
+	}
+	if err := settings.CheckName(c.Hostname); err != nil {
+		return &settings.Error{Key: "hostname", Err: err}
+	}
+	switch {
+	case len(c.VNICs) < 1 || len(c.VNICs) > maxVNICs:
+		return &settings.Error{Key: "name", Err: fmt.Errorf("there are %d vNICs; want 1 to %d", len(c.VNICs), maxVNICs)}
+	case len(c.MACs) > len(c.VNICs):
+		return &settings.Error{Key: "mac", Err: fmt.Errorf("there are %d MACs for %d vNICs", len(c.MACs), len(c.VNICs))}
+	case time.Duration(c.Ageing) < time.Second:
+		return &settings.Error{Key: "ageing", Err: errors.New("it must be at least 1s")}
+	}
+	for i, spec := range c.VNICs {
+		err := settings.CheckInterfaceName(spec.Name)
+		if slices.ContainsFunc(c.VNICs[:i], func(other Spec) bool { return other.Name == spec.Name }) {
+			err = fmt.Errorf("%s clashes with an earlier vNIC of that name", spec.Name)
+		}
+		if err != nil {
+			return &settings.Error{Key: "name", Index: i, Err: err}
+		}
+	}
+	for i, mac := range c.MACs {
+		if slices.Contains(c.MACs[:i], mac) {
+			return &settings.Error{Key: "mac", Index: i, Err: fmt.Errorf("%s clashes with an earlier vNIC's MAC", mac)}
+		}
+	}
+	return nil
+}
+
+// maxVNICs bounds an agent's threads: each vNIC has its own.
+const maxVNICs = 256
