@@ -1,0 +1,203 @@
+package ethport
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"strings"
+	"sync"
+
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netns"
+	"golang.org/x/sys/unix"
+
+	"eoib/eth"
+)
+
+// driver is what differs between a TAP and an uplink. Its methods run with the
+// device's lock held.
+type driver interface {
+	// attach opens the device, in the home namespace, and gives its descriptors
+	// to install.
+	attach() error
+	// inspect also says whether a change could come with no event about the device.
+	inspect() (link Link, unheard bool, err error)
+	// collectDrops adds to kernelDrops those since it was last called.
+	collectDrops()
+}
+
+// device is the part of a Port that is the same for every driver.
+type device struct {
+	driver  driver
+	name    string
+	home    netns.NsHandle // where the port was opened
+	shared  shared
+	queues  []*Queue
+	changed chan struct{}
+	events  *os.File
+	watcher sync.WaitGroup
+
+	mu          sync.Mutex
+	fds         []int // nil once closed
+	seen        sighting
+	kernelDrops uint64
+}
+
+// sighting is the outcome of one look at the device.
+type sighting struct {
+	link            Link
+	unheard, failed bool
+}
+
+func (d *device) open(drv driver, name string, f framing, warn func(error)) (err error) {
+	if len(name) == 0 || len(name) >= unix.IFNAMSIZ || name == "." || name == ".." ||
+		strings.ContainsFunc(name, func(r rune) bool { return r <= ' ' || r > '~' || strings.ContainsRune("/:%", r) }) {
+		return errors.New("not an interface name; use 1 to 15 ASCII characters without space, /, : or %")
+	}
+	if warn == nil {
+		warn = func(error) {}
+	}
+	d.driver, d.name, d.changed = drv, name, make(chan struct{}, 1)
+	d.shared.framing, d.shared.merging.name, d.shared.merging.warn = f, name, warn
+	d.shared.mtu.Store(math.MaxUint16)
+
+	if d.home, err = netns.Get(); err != nil {
+		return fmt.Errorf("find this network namespace: %w; mount /proc", err)
+	}
+	// Subscribing first leaves no moment at which a change could be missed.
+	if d.events, err = subscribe(); err != nil {
+		closeAll(int(d.home))
+		return fmt.Errorf("subscribe to link events: %w; allow AF_NETLINK sockets", err)
+	}
+	if err = drv.attach(); err == nil {
+		_, err = d.look()
+	}
+	if err != nil {
+		return errors.Join(err, d.release())
+	}
+	d.watcher.Go(d.watch)
+	return nil
+}
+
+// install takes over fds, the first n of which are read. If there is one more,
+// every queue writes to it. After the first call it only changes what the
+// descriptor numbers name, which running queues can bear.
+func (d *device) install(fds []int, n int) error {
+	if d.fds == nil {
+		d.fds = fds
+		for _, fd := range fds[:n] {
+			writeFD := fd
+			if len(fds) > n {
+				writeFD = fds[n]
+			}
+			d.queues = append(d.queues, newQueue(&d.shared, fd, writeFD))
+		}
+		return nil
+	}
+	defer closeAll(fds...)
+	for i, fd := range fds {
+		if err := unix.Dup3(fd, d.fds[i], unix.O_CLOEXEC); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Queues implements Port.
+func (d *device) Queues() []*Queue { return d.queues }
+
+// Changed implements Port.
+func (d *device) Changed() <-chan struct{} { return d.changed }
+
+func (d *device) signal() {
+	select {
+	case d.changed <- struct{}{}:
+	default:
+	}
+}
+
+// Link implements Port.
+func (d *device) Link() (Link, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	link, err := d.look()
+	if err != nil {
+		return Link{}, fmt.Errorf("look at %q: %w", d.name, err)
+	}
+	return link, nil
+}
+
+// look signals a change whoever finds it, so that one caller of Link cannot
+// hide it from another.
+func (d *device) look() (Link, error) {
+	if d.fds == nil {
+		return Link{}, os.ErrClosed
+	}
+	link, unheard, err := d.driver.inspect()
+	before := d.seen
+	d.seen = sighting{link, unheard, err != nil}
+	if before != d.seen && before != (sighting{}) {
+		d.signal()
+	}
+	return link, err
+}
+
+// Reopen implements Port.
+func (d *device) Reopen() error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	_, err := d.look()
+	if errors.Is(err, ErrGone) {
+		d.driver.collectDrops()
+		if err = within(d.home, d.driver.attach); err == nil {
+			_, err = d.look()
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("reopen %q: %w", d.name, err)
+	}
+	return nil
+}
+
+// Drops implements Port.
+func (d *device) Drops() Drops {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.fds != nil {
+		d.driver.collectDrops()
+	}
+	return Drops{Kernel: d.kernelDrops, Oversize: d.shared.oversize.Load(), Malformed: d.shared.malformed.Load()}
+}
+
+// Close implements Port.
+func (d *device) Close() error {
+	defer d.watcher.Wait()
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.fds == nil {
+		return nil
+	}
+	return d.release()
+}
+
+func (d *device) release() error {
+	closeAll(append(d.fds, int(d.home))...)
+	d.fds = nil
+	return d.events.Close()
+}
+
+// describe takes the flags that together mean up.
+func describe(l netlink.Link, upFlags uint32) Link {
+	a := l.Attrs()
+	link := Link{
+		Name: a.Name, Index: a.Index, MTU: eth.MTU(min(a.MTU, math.MaxUint16)),
+		Up: a.RawFlags&upFlags == upFlags, Bridging: a.MasterIndex != 0 || a.Promisc > 0,
+	}
+	copy(link.MAC[:], a.HardwareAddr)
+	return link
+}
+
+func isNotFound(err error) bool {
+	return errors.As(err, new(netlink.LinkNotFoundError))
+}

@@ -1,0 +1,63 @@
+package ethport
+
+import (
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"eoib/internal/offload"
+)
+
+// transport is a protocol whose frames can be merged.
+type transport uint8
+
+const (
+	tcp transport = iota
+	udp
+	transports
+)
+
+func transportOf(merged offload.Write) transport {
+	var h offload.Header
+	if h.Decode(merged.Parts[0]); h.GSO == offload.GSOUDP {
+		return udp
+	}
+	return tcp
+}
+
+// maxRefusals is how many merged writes in a row the kernel must refuse, while
+// it takes the same frames singly, for merging to be at fault and not the frames.
+const maxRefusals = 4
+
+// merging learns which merged frames a port's kernel takes.
+type merging struct {
+	name     string
+	warn     func(error)
+	warned   sync.Once
+	refusals [transports]atomic.Int32 // in a row; from maxRefusals on, for good
+}
+
+func (m *merging) allows(t transport) bool { return m.refusals[t].Load() < maxRefusals }
+
+func (m *merging) forbid(t transport) { m.refusals[t].Store(maxRefusals) }
+
+func (m *merging) accepted(writes []offload.Write) {
+	for i := range writes {
+		if len(writes[i].Frames) == 1 {
+			continue
+		}
+		refusals := &m.refusals[transportOf(writes[i])]
+		if n := refusals.Load(); n > 0 && n < maxRefusals {
+			refusals.CompareAndSwap(n, 0)
+		}
+	}
+}
+
+func (m *merging) refused(w offload.Write) {
+	if t := transportOf(w); m.refusals[t].Add(1) == maxRefusals {
+		m.warned.Do(func() {
+			m.warn(fmt.Errorf("write to %q: the kernel refuses merged %s frames, so they go singly, which is slower; Linux 6.2 and later take them",
+				m.name, [...]string{tcp: "TCP", udp: "UDP"}[t]))
+		})
+	}
+}

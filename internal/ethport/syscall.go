@@ -1,0 +1,87 @@
+package ethport
+
+import (
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// No descriptor here blocks, so the calls of the data path are raw: the runtime
+// need not hand the thread's processor on, and none fails with EINTR.
+
+func rawRead(fd int, b []byte) (int, unix.Errno) {
+	n, _, errno := unix.RawSyscall(unix.SYS_READ, uintptr(fd), uintptr(unsafe.Pointer(&b[0])), uintptr(len(b)))
+	return int(n), errno
+}
+
+func rawWrite(fd int, b []byte) unix.Errno {
+	_, _, errno := unix.RawSyscall(unix.SYS_WRITE, uintptr(fd), uintptr(unsafe.Pointer(unsafe.SliceData(b))), uintptr(len(b)))
+	return errno
+}
+
+func rawWritev(fd int, m *message) unix.Errno {
+	_, _, errno := unix.RawSyscall(unix.SYS_WRITEV, uintptr(fd), uintptr(unsafe.Pointer(m.Iov)), uintptr(m.Iovlen))
+	return errno
+}
+
+// rawBatch is recvmmsg or sendmmsg. It moves some messages or gives an error,
+// never both.
+func rawBatch(call uintptr, fd int, m []message) (int, unix.Errno) {
+	n, _, errno := unix.RawSyscall6(call, uintptr(fd), uintptr(unsafe.Pointer(&m[0])), uintptr(len(m)), 0, 0, 0)
+	if errno != 0 {
+		return 0, errno
+	}
+	return int(n), 0
+}
+
+// auxiliary is the one control message of a packet socket.
+type auxiliary struct {
+	unix.Cmsghdr
+	unix.TpacketAuxdata
+}
+
+func (m *message) expect(a *auxiliary) {
+	m.Control = (*byte)(unsafe.Pointer(a))
+	m.SetControllen(int(unsafe.Sizeof(*a)))
+}
+
+// ethtoolCommand is struct ethtool_cmd.
+type ethtoolCommand struct {
+	command   uint32
+	_         [2]uint32
+	speedLow  uint16
+	duplex    uint8
+	_         [13]uint8
+	speedHigh uint16
+	_         [14]uint8
+}
+
+// setSpeed makes the named interface report mbps, full duplex.
+func setSpeed(name string, mbps uint32) error {
+	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.NETLINK_ROUTE)
+	if err != nil {
+		return err
+	}
+	defer closeAll(fd)
+
+	const fullDuplex = 1
+	request := struct {
+		name [unix.IFNAMSIZ]byte
+		data *ethtoolCommand
+		_    [16]byte
+	}{data: &ethtoolCommand{
+		command: unix.ETHTOOL_SSET, speedLow: uint16(mbps), speedHigh: uint16(mbps >> 16), duplex: fullDuplex,
+	}}
+	copy(request.name[:], name)
+	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.SIOCETHTOOL, uintptr(unsafe.Pointer(&request))); errno != 0 {
+		return errno
+	}
+	return nil
+}
+
+// closeAll closes descriptors that buffer nothing, so an error would say nothing.
+func closeAll(fds ...int) {
+	for _, fd := range fds {
+		_ = unix.Close(fd)
+	}
+}

@@ -1,0 +1,148 @@
+package ethport
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netns"
+	"golang.org/x/sys/unix"
+
+	"eoib/eth"
+)
+
+// TAP is a TAP interface. It is followed through renames and into other network
+// namespaces. Reopen makes it where it was opened, as OpenTAP does, so whatever
+// was set on it must be set again.
+type TAP struct {
+	device
+	wanted    int // queues
+	chosenMAC eth.MAC
+	txDropped uint64 // when last collected
+}
+
+var _ Port = (*TAP)(nil)
+
+// OpenTAP makes the named TAP, which then lasts until Close, or adopts a
+// persistent one, which outlasts it and may allow only one queue. Either way it
+// is up, has no carrier, and reports 10 Gb/s.
+func OpenTAP(name string, cfg Config) (*TAP, error) {
+	t, f := &TAP{wanted: max(cfg.Queues, 1)}, plainTAP
+	if cfg.Offload {
+		f = offloadTAP
+	}
+	if err := t.open(t, name, f, cfg.Warn); err != nil {
+		return nil, fmt.Errorf("open TAP %q: %w", name, err)
+	}
+	return t, nil
+}
+
+// ChosenMAC returns the MAC that an adopted TAP had, if somebody had set it. It
+// reads /sys, and finds none if that shows another network namespace.
+func (t *TAP) ChosenMAC() (eth.MAC, bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.chosenMAC, t.chosenMAC.IsStation()
+}
+
+// SetCarrier tells the kernel whether frames can be forwarded.
+func (t *TAP) SetCarrier(on bool) error {
+	return t.set("carrier", func() error { return setCarrier(t.fds[0], on) })
+}
+
+// SetMAC sets the interface's address.
+func (t *TAP) SetMAC(mac eth.MAC) error {
+	return t.setLink("MAC", func(l netlink.Link) error { return netlink.LinkSetHardwareAddr(l, mac[:]) })
+}
+
+// SetMTU sets the interface's MTU.
+func (t *TAP) SetMTU(mtu eth.MTU) error {
+	return t.setLink("MTU", func(l netlink.Link) error { return netlink.LinkSetMTU(l, int(mtu)) })
+}
+
+// SetSpeed sets the speed that ethtool, bonds and bridges see.
+func (t *TAP) SetSpeed(mbps uint32) error {
+	return t.setLink("speed", func(l netlink.Link) error { return setSpeed(l.Attrs().Name, mbps) })
+}
+
+func (t *TAP) setLink(what string, do func(netlink.Link) error) error {
+	return t.set(what, func() error {
+		_, err := t.withLink(do)
+		return err
+	})
+}
+
+func (t *TAP) set(what string, do func() error) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	err := ErrGone
+	if t.fds != nil {
+		err = goneIfDetached(do())
+	}
+	if err != nil {
+		return fmt.Errorf("set the %s of %q: %w", what, t.name, err)
+	}
+	return nil
+}
+
+func goneIfDetached(err error) error {
+	if errors.Is(err, unix.EBADFD) {
+		return ErrGone
+	}
+	return err
+}
+
+// withLink runs do on the interface, in whatever namespace it now is. The
+// descriptor tells only its name, so a rename or move in between means another try.
+func (t *TAP) withLink(do func(netlink.Link) error) (abroad bool, err error) {
+	const tries = 3
+	for range tries {
+		var fd int
+		if fd, err = unix.IoctlRetInt(t.fds[0], unix.TUNGETDEVNETNS); err != nil {
+			break
+		}
+		ns := netns.NsHandle(fd)
+		abroad = !ns.Equal(t.home)
+		err = within(ns, func() error {
+			var request unix.Ifreq
+			if err := unix.IoctlIfreq(t.fds[0], unix.TUNGETIFF, &request); err != nil {
+				return err
+			}
+			l, err := netlink.LinkByName(request.Name())
+			if err != nil {
+				return err
+			}
+			return do(l)
+		})
+		closeAll(fd)
+		if !isNotFound(err) && !errors.Is(err, unix.ENODEV) {
+			break
+		}
+	}
+	return abroad, goneIfDetached(err)
+}
+
+func (t *TAP) inspect() (link Link, unheard bool, err error) {
+	unheard, err = t.withLink(func(l netlink.Link) error {
+		link = describe(l, unix.IFF_UP)
+		t.countDrops(l)
+		return nil
+	})
+	return link, unheard, err
+}
+
+// collectDrops has nothing to add if the interface is gone: so are its counters.
+func (t *TAP) collectDrops() { _, _, _ = t.inspect() }
+
+func (t *TAP) countDrops(l netlink.Link) {
+	if now := txDropped(l); now > t.txDropped {
+		t.kernelDrops, t.txDropped = t.kernelDrops+now-t.txDropped, now
+	}
+}
+
+func txDropped(l netlink.Link) uint64 {
+	if stats := l.Attrs().Statistics; stats != nil {
+		return stats.TxDropped
+	}
+	return 0
+}

@@ -1,0 +1,210 @@
+package ethport
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/songgao/water"
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"eoib/eth"
+	"eoib/internal/offload"
+)
+
+const (
+	cloneDevice  = "/dev/net/tun"
+	defaultSpeed = 10_000 // Mb/s
+)
+
+var errHeld = errors.New("another process holds it; stop that process, or choose another name")
+
+// tapKind is what every descriptor of one TAP must agree on.
+type tapKind struct{ multiQueue, persistent bool }
+
+func (t *TAP) attach() error {
+	existing, err := adoptable(t.name)
+	if err != nil {
+		return err
+	}
+	kind := tapKind{multiQueue: t.wanted > 1}
+	t.chosenMAC, t.txDropped = eth.MAC{}, 0
+	if existing != nil {
+		kind = tapKind{multiQueue: existing.Flags&netlink.TUNTAP_MULTI_QUEUE != 0, persistent: true}
+		t.chosenMAC, t.txDropped = chosenMAC(existing), txDropped(existing)
+	}
+	if !kind.multiQueue {
+		if len(t.queues) > 1 {
+			return errors.New("it now has one queue; make it with multi_queue, or restart")
+		}
+		t.wanted = 1
+	}
+
+	fds, err := t.openQueues(kind)
+	if err == nil {
+		err = t.configure(fds)
+	}
+	if err != nil {
+		closeAll(fds...)
+		return explain(err)
+	}
+	return t.install(fds, t.wanted)
+}
+
+// adoptable returns the idle persistent TAP of that name, or nil if the name is free.
+func adoptable(name string) (*netlink.Tuntap, error) {
+	l, err := netlink.LinkByName(name)
+	if isNotFound(err) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	tap, ok := l.(*netlink.Tuntap)
+	if !ok || tap.Mode != netlink.TUNTAP_MODE_TAP {
+		return nil, fmt.Errorf("the name is taken by an interface of type %s that is not a TAP; choose another name", l.Type())
+	}
+	// The kernel would let us share a multi-queue TAP, and split its frames.
+	if tap.NonPersist || tap.Queues+tap.DisabledQueues > 0 {
+		return nil, errHeld
+	}
+	return tap, nil
+}
+
+func chosenMAC(l netlink.Link) eth.MAC {
+	link := describe(l, 0)
+	read := func(file string) string {
+		b, _ := os.ReadFile(filepath.Join("/sys/class/net", link.Name, file)) // unreadable means unknown
+		return strings.TrimSpace(string(b))
+	}
+	const setByUser = "3" // NET_ADDR_SET
+	if read("addr_assign_type") != setByUser || read("address") != link.MAC.String() {
+		return eth.MAC{}
+	}
+	return link.MAC
+}
+
+// openQueues returns what it has opened even when it fails.
+//
+// The kernel steers a flow to the queue that last wrote to it, and each such
+// move can reorder the flow. It does not learn from a detached queue, so with
+// several queues one more, the last, does all the writing. That one is opened
+// first, since its frames keep its index and 0 is always a valid one.
+func (t *TAP) openQueues(kind tapKind) (fds []int, err error) {
+	open, count := openPlain, t.wanted
+	if t.shared.framing == offloadTAP {
+		open = openWithOffloads
+	}
+	if count > 1 {
+		count++
+	}
+	for len(fds) < count {
+		fd, err := open(t.name, kind)
+		if err != nil {
+			return fds, err
+		}
+		fds = append([]int{fd}, fds...)
+		if len(fds) == 1 && count > 1 {
+			var request unix.Ifreq
+			request.SetUint16(unix.IFF_DETACH_QUEUE)
+			if err := unix.IoctlIfreq(fd, unix.TUNSETQUEUE, &request); err != nil {
+				return fds, err
+			}
+		}
+	}
+	return fds, nil
+}
+
+func openWithOffloads(name string, kind tapKind) (int, error) {
+	request, err := unix.NewIfreq(name)
+	if err != nil {
+		return 0, err
+	}
+	flags := uint16(unix.IFF_TAP | unix.IFF_NO_PI | unix.IFF_VNET_HDR | unix.IFF_NO_CARRIER)
+	if kind.multiQueue {
+		flags |= unix.IFF_MULTI_QUEUE
+	}
+	request.SetUint16(flags)
+	fd, err := unix.Open(cloneDevice, unix.O_RDWR|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return 0, err
+	}
+	if err := unix.IoctlIfreq(fd, unix.TUNSETIFF, request); err != nil {
+		closeAll(fd)
+		return 0, err
+	}
+	return fd, nil
+}
+
+// openPlain keeps a duplicate of water's descriptor, since closing the original
+// is what takes it out of Go's poller.
+func openPlain(name string, kind tapKind) (int, error) {
+	tap, err := water.New(water.Config{
+		DeviceType:             water.TAP,
+		PlatformSpecificParams: water.PlatformSpecificParams{Name: name, Persist: kind.persistent, MultiQueue: kind.multiQueue},
+	})
+	if err != nil {
+		return 0, err
+	}
+	defer func() { _ = tap.Close() }()
+	return unix.FcntlInt(tap.ReadWriteCloser.(*os.File).Fd(), unix.F_DUPFD_CLOEXEC, 0)
+}
+
+func (t *TAP) configure(fds []int) error {
+	if err := t.setOffloads(fds[0]); err != nil {
+		return fmt.Errorf("set its offloads: %w", err)
+	}
+	if err := setCarrier(fds[0], false); err != nil {
+		return err
+	}
+	if err := setSpeed(t.name, defaultSpeed); err != nil {
+		return fmt.Errorf("set its speed: %w", err)
+	}
+	return netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: t.name}})
+}
+
+// setOffloads leaves nothing to chance: a persistent TAP keeps the offloads and
+// the header size of its last user.
+func (t *TAP) setOffloads(fd int) error {
+	if t.shared.framing == plainTAP {
+		return unix.IoctlSetInt(fd, unix.TUNSETOFFLOAD, 0)
+	}
+	if err := unix.IoctlSetPointerInt(fd, unix.TUNSETVNETHDRSZ, offload.HeaderLen); err != nil {
+		return err
+	}
+	const forTCP = unix.TUN_F_CSUM | unix.TUN_F_TSO4 | unix.TUN_F_TSO6 | unix.TUN_F_TSO_ECN
+	err := unix.IoctlSetInt(fd, unix.TUNSETOFFLOAD, forTCP|unix.TUN_F_USO4|unix.TUN_F_USO6)
+	if errors.Is(err, unix.EINVAL) { // before Linux 6.2
+		t.shared.merging.forbid(udp)
+		return unix.IoctlSetInt(fd, unix.TUNSETOFFLOAD, forTCP)
+	}
+	return err
+}
+
+func setCarrier(fd int, on bool) error {
+	value := 0
+	if on {
+		value = 1
+	}
+	return unix.IoctlSetPointerInt(fd, unix.TUNSETCARRIER, value)
+}
+
+// explain adds the cure to the errors that an operator can cure.
+func explain(err error) error {
+	switch {
+	case errors.Is(err, fs.ErrNotExist), errors.Is(err, unix.ENODEV):
+		return fmt.Errorf("%s: %w; run `modprobe tun`, or give the container that device", cloneDevice, err)
+	case errors.Is(err, fs.ErrPermission):
+		return fmt.Errorf("%w; run as root, or grant CAP_NET_ADMIN and access to %s", err, cloneDevice)
+	case errors.Is(err, unix.EBUSY):
+		return errHeld
+	case errors.Is(err, unix.E2BIG):
+		return errors.New("the kernel allows a TAP no more queues; ask for fewer")
+	default:
+		return err
+	}
+}

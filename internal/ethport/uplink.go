@@ -1,0 +1,191 @@
+package ethport
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// socketBuffer, which the kernel doubles, holds some 10 ms of 10 Gb/s: enough
+// to ride out a time slice lost to another process.
+const socketBuffer = 8 << 20
+
+// Uplink is packet sockets on an existing interface, which it holds promiscuous.
+type Uplink struct {
+	device
+	sockets int
+}
+
+var _ Port = (*Uplink)(nil)
+
+// OpenUplink opens the named Ethernet interface.
+func OpenUplink(name string, cfg Config) (*Uplink, error) {
+	u := &Uplink{sockets: max(cfg.Queues, 1)}
+	if err := u.open(u, name, packetSocket, cfg.Warn); err != nil {
+		return nil, fmt.Errorf("open uplink %q: %w", name, err)
+	}
+	return u, nil
+}
+
+func (u *Uplink) attach() error {
+	link, err := netlink.LinkByName(u.name)
+	switch {
+	case isNotFound(err):
+		return errors.New("no such interface; `ip link` lists those there are")
+	case err != nil:
+		return err
+	case link.Attrs().EncapType != "ether":
+		return fmt.Errorf("its type is %s; name an Ethernet interface", link.Attrs().EncapType)
+	}
+
+	var fds []int
+	for range u.sockets {
+		fd, err := unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+		if err != nil {
+			closeAll(fds...)
+			return fmt.Errorf("make a packet socket: %w; run as root, or grant CAP_NET_RAW and allow AF_PACKET", err)
+		}
+		fds = append(fds, fd)
+	}
+	if err := u.start(fds, link.Attrs().Index); err != nil {
+		closeAll(fds...)
+		return err
+	}
+	return u.install(fds, len(fds))
+}
+
+// start sets the sockets up. Made with no protocol, they hear nothing until they
+// are bound. From then until it has joined the fanout group each would get its
+// own copy of every frame, so a filter keeps them deaf until all have.
+func (u *Uplink) start(fds []int, index int) error {
+	if err := enlarge(fds, unix.SO_RCVBUFFORCE, unix.SO_SNDBUFFORCE); err != nil {
+		u.shared.merging.warn(fmt.Errorf("enlarge the socket buffers of %q: %w, so bursts may be dropped; grant CAP_NET_ADMIN, or raise net.core.rmem_max and wmem_max to %d",
+			u.name, err, socketBuffer))
+		if err := enlarge(fds, unix.SO_RCVBUF, unix.SO_SNDBUF); err != nil {
+			return err
+		}
+	}
+	for _, fd := range fds {
+		if err := bind(fd, index); err != nil {
+			return err
+		}
+	}
+	if len(fds) > 1 {
+		if err := fanOut(fds); err != nil {
+			return fmt.Errorf("spread it over %d queues: %w; bring it up first, or use one queue", len(fds), err)
+		}
+	}
+	for _, fd := range fds {
+		if err := setFilter(fd, incomingOnly()...); err != nil {
+			return err
+		}
+	}
+	promiscuous := unix.PacketMreq{Ifindex: int32(index), Type: unix.PACKET_MR_PROMISC}
+	if err := unix.SetsockoptPacketMreq(fds[0], unix.SOL_PACKET, unix.PACKET_ADD_MEMBERSHIP, &promiscuous); err != nil {
+		return fmt.Errorf("make it promiscuous: %w", err)
+	}
+	return nil
+}
+
+func enlarge(fds []int, options ...int) error {
+	for _, fd := range fds {
+		for _, option := range options {
+			if err := unix.SetsockoptInt(fd, unix.SOL_SOCKET, option, socketBuffer); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func bind(fd, index int) error {
+	for _, option := range []int{unix.PACKET_VNET_HDR, unix.PACKET_AUXDATA, unix.PACKET_IGNORE_OUTGOING} {
+		if err := unix.SetsockoptInt(fd, unix.SOL_PACKET, option, 1); err != nil {
+			return fmt.Errorf("set packet socket option %d: %w; use Linux 4.20 or later", option, err)
+		}
+	}
+	if err := setFilter(fd, unix.SockFilter{Code: unix.BPF_RET}); err != nil {
+		return err
+	}
+	all := binary.NativeEndian.Uint16(binary.BigEndian.AppendUint16(nil, unix.ETH_P_ALL))
+	return unix.Bind(fd, &unix.SockaddrLinklayer{Protocol: all, Ifindex: index})
+}
+
+// fanOut gives each flow to one of the sockets.
+func fanOut(fds []int) error {
+	const mode = (unix.PACKET_FANOUT_HASH | unix.PACKET_FANOUT_FLAG_IGNORE_OUTGOING) << 16
+	if err := unix.SetsockoptInt(fds[0], unix.SOL_PACKET, unix.PACKET_FANOUT, mode|unix.PACKET_FANOUT_FLAG_UNIQUEID<<16); err != nil {
+		return err
+	}
+	group, err := unix.GetsockoptInt(fds[0], unix.SOL_PACKET, unix.PACKET_FANOUT)
+	if err != nil {
+		return err
+	}
+	for _, fd := range fds[1:] {
+		if err := unix.SetsockoptInt(fd, unix.SOL_PACKET, unix.PACKET_FANOUT, mode|group&0xFFFF); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// incomingOnly is for older kernels, which take a fanout group's flag to ignore
+// outgoing frames without obeying it.
+func incomingOnly() []unix.SockFilter {
+	const packetType = 0xFFFFF004 // SKF_AD_OFF + SKF_AD_PKTTYPE
+	return []unix.SockFilter{
+		{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: packetType},
+		{Code: unix.BPF_JMP | unix.BPF_JEQ, K: unix.PACKET_OUTGOING, Jf: 1},
+		{Code: unix.BPF_RET},
+		{Code: unix.BPF_RET, K: 1<<32 - 1},
+	}
+}
+
+func setFilter(fd int, program ...unix.SockFilter) error {
+	filter := unix.SockFprog{Len: uint16(len(program)), Filter: &program[0]}
+	if err := unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &filter); err != nil {
+		return fmt.Errorf("attach a socket filter: %w", err)
+	}
+	return nil
+}
+
+func (u *Uplink) inspect() (link Link, unheard bool, err error) {
+	err = within(u.home, func() error {
+		// The socket forgets a device that is unregistered, even if another one
+		// comes to have the same index.
+		address, err := unix.Getsockname(u.fds[0])
+		if err != nil {
+			return err
+		}
+		bound, ok := address.(*unix.SockaddrLinklayer)
+		if !ok || bound.Ifindex <= 0 {
+			return ErrGone
+		}
+		l, err := netlink.LinkByName(u.name)
+		if isNotFound(err) {
+			l, err = netlink.LinkByIndex(bound.Ifindex)
+		}
+		if isNotFound(err) || err == nil && l.Attrs().Index != bound.Ifindex {
+			return ErrGone
+		}
+		if err != nil {
+			return err
+		}
+		link = describe(l, unix.IFF_UP|unix.IFF_LOWER_UP)
+		u.shared.mtu.Store(uint32(link.MTU))
+		return nil
+	})
+	// Once it is renamed, the event that matters is another device's.
+	return link, link.Name != u.name, err
+}
+
+func (u *Uplink) collectDrops() {
+	for _, fd := range u.fds {
+		if stats, err := unix.GetsockoptTpacketStats(fd, unix.SOL_PACKET, unix.PACKET_STATISTICS); err == nil {
+			u.kernelDrops += uint64(stats.Drops)
+		}
+	}
+}

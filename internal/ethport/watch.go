@@ -1,0 +1,60 @@
+package ethport
+
+import (
+	"encoding/binary"
+	"errors"
+	"os"
+	"slices"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// pollInterval paces looks at a device that its events do not cover: one that
+// is gone, or in another namespace, which a subscription would keep alive.
+const pollInterval = 500 * time.Millisecond
+
+func subscribe() (*os.File, error) {
+	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, unix.NETLINK_ROUTE)
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.Bind(fd, &unix.SockaddrNetlink{Family: unix.AF_NETLINK, Groups: unix.RTMGRP_LINK}); err != nil {
+		closeAll(fd)
+		return nil, err
+	}
+	return os.NewFile(uintptr(fd), "link events"), nil
+}
+
+// watch runs until the port is closed. An event is only a cue to look, so a
+// lost or cut one does no harm.
+func (d *device) watch() {
+	buf := make([]byte, 8<<10)
+	var nextPoll time.Time
+	for d.events.SetReadDeadline(nextPoll) == nil {
+		n, err := d.events.Read(buf)
+
+		d.mu.Lock()
+		isEvent := err == nil && mayConcern(buf[:n], d.seen.link.Index)
+		if isEvent || err != nil || d.seen.failed {
+			_, lookErr := d.look()
+			if isEvent || errors.Is(lookErr, ErrGone) {
+				d.signal()
+			}
+			nextPoll = time.Time{}
+		}
+		if nextPoll.IsZero() && (d.seen.unheard || d.seen.failed) {
+			nextPoll = time.Now().Add(pollInterval)
+		}
+		d.mu.Unlock()
+	}
+}
+
+func mayConcern(events []byte, index int) bool {
+	const indexAt = 4 // in struct ifinfomsg
+	messages, err := syscall.ParseNetlinkMessage(events)
+	return err != nil || slices.ContainsFunc(messages, func(m syscall.NetlinkMessage) bool {
+		return len(m.Data) >= unix.SizeofIfInfomsg && int(binary.NativeEndian.Uint32(m.Data[indexAt:])) == index
+	})
+}

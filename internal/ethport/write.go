@@ -1,0 +1,117 @@
+package ethport
+
+import (
+	"golang.org/x/sys/unix"
+
+	"eoib/eth"
+	"eoib/internal/offload"
+)
+
+// writeBatch is how many frames are merged at once.
+const writeBatch = 256
+
+// Write merges frames where it can and hands them to the kernel, each flow in
+// order. verified has an entry for each frame. Write neither changes the frames
+// nor needs them after it returns.
+func (q *Queue) Write(frames []eth.Frame, verified []offload.Verified) Lost {
+	var lost Lost
+	if q.merger == nil {
+		for _, f := range frames {
+			lost.add(rawWrite(q.writeFD, f), 1)
+		}
+		return lost
+	}
+	q.merger.Limit(eth.MTU(q.port.mtu.Load()))
+	for at := 0; at < len(frames); at += writeBatch {
+		q.merger.Reset()
+		q.merger.Allow(q.port.merging.allows(tcp), q.port.merging.allows(udp))
+		for i := at; i < min(at+writeBatch, len(frames)); i++ {
+			q.merger.Add(frames[i], verified[i])
+		}
+		q.writeAll(q.merger.Writes(), &lost)
+	}
+	return lost
+}
+
+func (q *Queue) writeAll(writes []offload.Write, lost *Lost) {
+	messages, free := q.messages[:len(writes)], q.iovecs
+	for i := range writes {
+		free = messages[i].gather(free, writes[i].Parts...)
+	}
+	for len(writes) > 0 {
+		n, errno := q.send(messages)
+		q.port.merging.accepted(writes[:n])
+		if errno != 0 {
+			if w := writes[n]; errno == unix.EINVAL && len(w.Frames) > 1 {
+				q.writeSingly(w, messages[:1], lost)
+			} else {
+				lost.add(errno, len(w.Frames))
+			}
+			n++
+		}
+		writes, messages = writes[n:], messages[n:]
+	}
+}
+
+// gather points m at parts by way of iovecs, and returns those left over.
+func (m *message) gather(iovecs []unix.Iovec, parts ...[]byte) []unix.Iovec {
+	for i, part := range parts {
+		iovecs[i] = iovec(part)
+	}
+	m.Iov = &iovecs[0]
+	m.SetIovlen(len(parts))
+	return iovecs[len(parts):]
+}
+
+var noOffloads [offload.HeaderLen]byte
+
+// writeSingly writes the frames of a merged write that was refused. It reuses
+// that write's message, and iovecs that the batch is done with: a merged write
+// has at least three.
+func (q *Queue) writeSingly(w offload.Write, spent []message, lost *Lost) {
+	before := *lost
+	for _, f := range w.Frames {
+		spent[0].gather(q.iovecs, noOffloads[:], f)
+		_, errno := q.send(spent)
+		lost.add(errno, 1)
+	}
+	if *lost == before {
+		q.port.merging.refused(w)
+	}
+}
+
+// send writes the first n messages, or fails on the first with n == 0.
+func (q *Queue) send(messages []message) (n int, errno unix.Errno) {
+	if q.port.framing != packetSocket {
+		if errno := rawWritev(q.writeFD, &messages[0]); errno != 0 {
+			return 0, errno
+		}
+		return 1, 0
+	}
+	n, errno = rawBatch(unix.SYS_SENDMMSG, q.writeFD, messages)
+	if errno != unix.EINVAL && errno != unix.ENETDOWN {
+		return n, errno
+	}
+	// A socket keeps one error for whichever call comes next. This may be that
+	// of a frame that could not be read, or of a link that is up again by now.
+	kept := errno
+	n, errno = rawBatch(unix.SYS_SENDMMSG, q.writeFD, messages)
+	if kept == unix.EINVAL && errno != kept {
+		q.port.malformed.Add(1)
+	}
+	return n, errno
+}
+
+func (l *Lost) add(errno unix.Errno, frames int) {
+	switch errno {
+	case 0:
+	case unix.EIO, unix.EBADFD, unix.ENETDOWN, unix.ENXIO, unix.ENODEV:
+		l.Down += frames
+	case unix.EMSGSIZE:
+		l.Oversize += frames
+	case unix.EAGAIN, unix.ENOBUFS, unix.ENOMEM:
+		l.Full += frames
+	default:
+		l.Other += frames
+	}
+}
