@@ -1,0 +1,38 @@
+//go:build guest
+
+package verbs
+
+import (
+	"cmp"
+	"os"
+	"strconv"
+	"strings"
+	"testing"
+
+	"eoib/internal/fabric"
+	"eoib/internal/fabric/fabrictest"
+)
+
+func must(t testing.TB, err error) {
+	if err != nil {
+		t.Helper()
+		t.Fatal(err)
+	}
+}
+
+// TestConformance runs on the two ports in EOIB_PORTS, each DEVICE[:PORT]. It
+// changes nothing on the machine, so they may be real adapters.
+func TestConformance(t *testing.T) {
+	names := strings.Split(cmp.Or(os.Getenv("EOIB_PORTS"), "rxe0,rxe1"), ",")
+	if len(names) != 2 {
+		t.Fatalf("EOIB_PORTS is %q, want two ports as in mlx5_0:1,mlx5_1:1", names)
+	}
+	fabrictest.Run(t, func(t *testing.T, node int) fabric.Port {
+		device, number, _ := strings.Cut(names[node], ":")
+		n, err := strconv.Atoi(cmp.Or(number, "0"))
+		must(t, err)
+		port, err := Open(Options{Device: device, Port: n, GIDIndex: -1})
+		must(t, err)
+		return port
+	})
+}
