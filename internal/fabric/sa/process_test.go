@@ -1,0 +1,122 @@
+package sa_test
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/rpc"
+	"os"
+	"sync"
+	"testing"
+
+	"eoib/ib"
+	"eoib/internal/fabric/sa"
+	"eoib/internal/testenv/ibsim"
+)
+
+// ibsim gives a process one port, so each node of a test is a copy of the test
+// binary that serves calls on its standard streams.
+const serveArgument = "serve-node"
+
+func TestMain(m *testing.M) {
+	if len(os.Args) == 3 && os.Args[1] == serveArgument {
+		if err := serve(os.Args[2]); err != nil {
+			fmt.Fprintln(os.Stderr, err)
+			sa.Exit(1)
+		}
+		sa.Exit(0)
+	}
+	m.Run()
+}
+
+type streams struct {
+	io.Reader
+	io.WriteCloser
+}
+
+func serve(lockDir string) error {
+	client, err := sa.Open("", 0)
+	if err != nil {
+		return err
+	}
+	node := &Node{client: client}
+	if err := rpc.Register(node); err != nil {
+		return err
+	}
+	rpc.ServeConn(streams{os.Stdin, os.Stdout})
+	return client.Close()
+}
+
+// Node is what a process serves.
+type Node struct {
+	client *sa.Client
+}
+
+// PathQuery is the argument of Node.Path.
+type PathQuery struct {
+	To  ib.GID
+	Key ib.PKey
+}
+
+func (n *Node) Join(want ib.Group, g *ib.Group) (err error) {
+	*g, err = n.client.Join(context.Background(), want)
+	return err
+}
+
+func (n *Node) Verify(want ib.Group, g *ib.Group) (err error) {
+	*g, err = n.client.Verify(context.Background(), want)
+	return err
+}
+
+func (n *Node) Leave(g ib.Group, _ *ib.Group) error { return n.client.Leave(context.Background(), g) }
+
+func (n *Node) Path(q PathQuery, path *ib.Path) (err error) {
+	*path, err = n.client.Path(context.Background(), q.To, q.Key)
+	return err
+}
+
+func (n *Node) Port(_ bool, port *sa.Port) (err error) {
+	*port, err = n.client.Port()
+	return err
+}
+
+type process struct {
+	t    *testing.T
+	rpc  *rpc.Client
+	stop func() // makes it exit cleanly
+}
+
+func startProcess(t *testing.T, s *ibsim.Subnet, on ibsim.Node) *process {
+	self, err := os.Executable()
+	must(t, err)
+	cmd := s.Command(on, self, serveArgument, "locks-"+on.String())
+	cmd.Stderr = t.Output()
+	cmd.Env = append(os.Environ(), "GORACE=atexit_sleep_ms=0")
+	in, err := cmd.StdinPipe()
+	must(t, err)
+	out, err := cmd.StdoutPipe()
+	must(t, err)
+	must(t, cmd.Start())
+	p := &process{t: t, rpc: rpc.NewClient(streams{out, in})}
+	p.stop = sync.OnceFunc(func() {
+		must(t, p.rpc.Close())
+		must(t, cmd.Wait())
+	})
+	t.Cleanup(p.stop)
+	return p
+}
+
+func (p *process) group(method string, want ib.Group) (g ib.Group, err error) {
+	err = p.rpc.Call("Node."+method, want, &g)
+	return g, err
+}
+
+func (p *process) path(to ib.GID, key ib.PKey) (path ib.Path, err error) {
+	err = p.rpc.Call("Node.Path", PathQuery{to, key}, &path)
+	return path, err
+}
+
+func (p *process) port() (port sa.Port) {
+	must(p.t, p.rpc.Call("Node.Port", true, &port))
+	return port
+}
