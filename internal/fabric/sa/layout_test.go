@@ -43,7 +43,7 @@ func TestLayoutsMatchTheHeaders(t *testing.T) {
 	}
 	for name, mask := range map[string]components{
 		"MGID": hasMGID, "PORT_GID": hasPortGID, "QKEY": hasQKey, "TCLASS": hasTrafficClass, "PKEY": hasPKey,
-		"SL": hasSL, "FLOW_LABEL": hasFlowLabel, "JOIN_STATE": hasJoinState,
+		"SL": hasSL, "FLOW_LABEL": hasFlowLabel, "HOP_LIMIT": hasHopLimit, "JOIN_STATE": hasJoinState,
 		"MTU | UMAD_SA_MCM_COMP_MASK_MTU_SEL": hasMTU, "RATE | UMAD_SA_MCM_COMP_MASK_RATE_SEL": hasRate,
 	} {
 		values["UMAD_SA_MCM_COMP_MASK_"+name] = uint64(mask)

@@ -175,6 +175,7 @@ const (
 	hasRate         components = 3 << 8 // with its selector
 	hasSL           components = 1 << 12
 	hasFlowLabel    components = 1 << 13
+	hasHopLimit     components = 1 << 14
 	hasJoinState    components = 1 << 16
 )
 
@@ -222,12 +223,13 @@ const (
 
 	hasDGID      components = 1 << 2
 	hasSGID      components = 1 << 3
+	hasPathClass components = 1 << 10
 	hasPathCount components = 1 << 12
 	hasPathPKey  components = 1 << 13
 )
 
 func pathRequest(from, to ib.GID, key ib.PKey) request {
-	r := request{method: methodGet, attribute: attrPath, mask: hasDGID | hasSGID | hasPathCount | hasPathPKey}
+	r := request{method: methodGet, attribute: attrPath, mask: hasDGID | hasSGID | hasPathClass | hasPathCount | hasPathPKey}
 	copy(r.record[pathDGID:], to[:])
 	copy(r.record[pathSGID:], from[:])
 	r.record[pathCount] = 1 // with an LMC there are many, and Get refuses to choose

@@ -63,7 +63,7 @@ const (
 	findMask   = hasMGID | hasPortGID
 	leaveMask  = findMask | hasJoinState
 	joinMask   = leaveMask | hasPKey
-	createMask = joinMask | hasQKey | hasTrafficClass | hasSL | hasFlowLabel
+	createMask = joinMask | hasQKey | hasTrafficClass | hasSL | hasFlowLabel | hasHopLimit
 )
 
 // Join makes the port a member of want.MGID, and returns the group as it is.

@@ -86,7 +86,7 @@ func scripted(t *testing.T, statuses []status, test func(*testing.T, *Client, *s
 }
 
 func TestJoin(t *testing.T) {
-	const join, create = 0x10083, 0x133F7
+	const join, create = 0x10083, 0x173F7
 	for name, c := range map[string]struct {
 		statuses []status
 		masks    []components

@@ -1,7 +1,9 @@
 package verbs
 
 import (
+	"cmp"
 	"os"
+	"slices"
 	"sync"
 	"syscall"
 
@@ -264,7 +266,7 @@ func check(result int, errno syscall.Errno) error {
 	case result > 0:
 		return syscall.Errno(result)
 	default:
-		return errno
+		return cmp.Or(errno, syscall.EIO)
 	}
 }
 
@@ -278,10 +280,8 @@ func (t *teardown) keep(object uintptr, destroy clib.Func) {
 
 // run frees everything, newest first, and returns the first failure.
 func (t *teardown) run() (first error) {
-	for i := len(*t) - 1; i >= 0; i-- {
-		if err := (*t)[i](); first == nil {
-			first = err
-		}
+	for _, free := range slices.Backward(*t) {
+		first = cmp.Or(first, free())
 	}
 	*t = nil
 	return first

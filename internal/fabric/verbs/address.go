@@ -37,21 +37,31 @@ func chooseSource(table []cGIDEntry, port PortInfo, want int) (best source) {
 		if int(e.index) == want {
 			return s
 		}
-		if want < 0 && s.overIP && s.rank() > bestRank {
+		// The table begins with a link-local GID made from the MAC, which the netdev
+		// need not have. A later one is an address that it does have.
+		assigned := s.rank() == linkLocal && bestRank == linkLocal && s.ifindex == best.ifindex
+		if want < 0 && s.overIP && (s.rank() > bestRank || assigned) {
 			best, bestRank = s, s.rank()
 		}
 	}
 	return best
 }
 
+// The kinds of GID, from worst to best.
+const (
+	linkLocal = iota + 1
+	globalIPv6
+	ipv4
+)
+
 func (s source) rank() int {
 	switch addr := netip.AddrFrom16(s.gid); {
 	case addr.Is4In6():
-		return 3
+		return ipv4
 	case addr.IsLinkLocalUnicast():
-		return 1
+		return linkLocal
 	default:
-		return 2
+		return globalIPv6
 	}
 }
 

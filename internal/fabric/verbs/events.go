@@ -51,18 +51,26 @@ func (p *port) startWatch() error {
 // takeEvents handles all that are waiting, and reports whether more can come.
 func (p *port) takeEvents() bool {
 	for !p.gone.Load() {
-		var event cEvent
-		if err := check(lib.getAsyncEvent.Int(p.context, uintptr(unsafe.Pointer(&event)))); errors.Is(err, syscall.EAGAIN) {
+		switch event, err := p.nextEvent(); {
+		case errors.Is(err, syscall.EAGAIN):
 			return true
-		} else if err != nil {
+		case err != nil:
 			p.markGone()
-			break
+		default:
+			p.handleEvent(event)
 		}
-		// Destroying a QP blocks until its events are acknowledged.
-		lib.ackAsyncEvent.Do(uintptr(unsafe.Pointer(&event)))
-		p.handleEvent(event)
 	}
 	return false
+}
+
+// nextEvent acknowledges at once, since destroying a QP waits for that.
+func (p *port) nextEvent() (event cEvent, err error) {
+	p.destroying.Lock()
+	defer p.destroying.Unlock()
+	if err = check(lib.getAsyncEvent.Int(p.context, uintptr(unsafe.Pointer(&event)))); err == nil {
+		lib.ackAsyncEvent.Do(uintptr(unsafe.Pointer(&event)))
+	}
+	return event, err
 }
 
 func (p *port) handleEvent(event cEvent) {

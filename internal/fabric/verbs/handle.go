@@ -57,10 +57,13 @@ func (p *port) createAH(route ib.Route) (uintptr, error) {
 }
 
 func addressOf(route ib.Route, port PortInfo, src source, needsGRH bool) (cAHAttr, error) {
-	attr := cAHAttr{sl: route.SL, rate: route.Rate, port: uint8(port.Port), hopLimit: subnetHops}
+	attr := cAHAttr{sl: route.SL, rate: route.Rate, port: uint8(port.Port)}
 	attr.global = route.Global || needsGRH || route.LID.IsMulticast()
 	if port.Link == fabric.InfiniBand {
 		attr.lid = route.LID
+		if !route.LID.IsMulticast() { // groups are created with a hop limit of 0
+			attr.hopLimit = subnetHops
+		}
 	} else {
 		// A group's rate is there to suit InfiniBand's slowest link. Here it would only throttle.
 		attr.rate, attr.hopLimit = 0, ipHops

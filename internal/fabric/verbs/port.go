@@ -51,6 +51,10 @@ type port struct {
 	resources teardown
 	stopWatch func()
 
+	// destroying keeps an event from being read while the QP or CQ that it names
+	// is freed, which ibv_open_device(3) forbids once a device is removed.
+	destroying sync.Mutex
+
 	// mu guards what follows, and the groups of the QPs. It is taken after life.
 	mu      sync.Mutex
 	source  source
@@ -119,9 +123,9 @@ func (p *port) open() error {
 
 func (p *port) openDevice() error {
 	var count int32
-	devices, _ := lib.getDeviceList.Call(uintptr(unsafe.Pointer(&count)))
+	devices, errno := lib.getDeviceList.Call(uintptr(unsafe.Pointer(&count)))
 	if devices == 0 {
-		return errors.New("the kernel offers no verbs; run modprobe ib_uverbs")
+		return fmt.Errorf("list the verbs devices: %w; run modprobe ib_uverbs", errno)
 	}
 	defer lib.freeDeviceList.Do(devices)
 	for _, addr := range unsafe.Slice(clib.At[uintptr](devices), count) {

@@ -89,7 +89,7 @@ func (p *port) OpenQP(cfg fabric.QPConfig) (fabric.QP, error) {
 		attached: map[attachment]int{},
 	}
 	if err := q.open(cfg); err != nil {
-		_ = q.resources.run() // the first failure is the one to tell
+		_ = q.free() // the first failure is the one to tell
 		return nil, fmt.Errorf("open a QP on %s: %w", p.Name(), p.cause(err))
 	}
 	return q, nil
@@ -302,6 +302,12 @@ func (q *qp) FD() int        { return int(clib.At[cChannel](q.channel).fd) }
 // Overruns is 0, as adapters count them only for a whole port: see Counters.
 func (q *qp) Overruns() uint64 { return 0 }
 
+func (q *qp) free() error {
+	q.port.destroying.Lock()
+	defer q.port.destroying.Unlock()
+	return q.resources.run()
+}
+
 func (q *qp) Close() error {
 	p := q.port
 	p.mu.Lock()
@@ -313,7 +319,7 @@ func (q *qp) Close() error {
 	if !open {
 		return nil
 	}
-	err = cmp.Or(err, q.resources.run())
+	err = cmp.Or(err, q.free())
 	clear(q.held)
 	if err != nil && !p.isGone() {
 		return fmt.Errorf("close QP %d on %s: %w", q.number, p.Name(), err)

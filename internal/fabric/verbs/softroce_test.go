@@ -57,6 +57,7 @@ func addNode(t *testing.T, name, mtu, address string) {
 		})
 	})
 	run(t, "ip link set "+name+"-br master br0 up")
+	run(t, "ip link set "+name+" addrgenmode none")
 	run(t, "ip link set "+name+" up")
 	run(t, "ip address add "+address+" dev "+name+" nodad")
 	run(t, "rdma link add "+name+" type rxe netdev "+name)
@@ -196,9 +197,10 @@ func TestMTU1024(t *testing.T) {
 	})
 }
 
+// The addresses are link-local, or the one IP stack would route between them by lo.
 func TestIPv6(t *testing.T) {
-	addNode(t, "six0", "4200", "2001:db8::1/64")
-	addNode(t, "six1", "4200", "2001:db8::2/64")
+	addNode(t, "six0", "4200", "fe80::1/64")
+	addNode(t, "six1", "4200", "fe80::2/64")
 	conformOn(t, "six0", "six1")
 }
 
@@ -237,7 +239,6 @@ func TestLinkDownAndUp(t *testing.T) {
 
 		signalled(t, e.port, func() { run(t, "ip link set flap up") })
 		awaitAttrs(t, e.port, func(a fabric.Attrs) bool { return a.State == fabric.Active && isIPv4(a.GID) })
-		toPeer = e.to(peer)
 		e.reaches(peer, toPeer)
 		peer.reaches(e, peer.toGroup())
 		must(t, e.send(toPeer, slices.Repeat([]int{200}, depth)...))

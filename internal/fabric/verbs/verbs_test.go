@@ -91,6 +91,10 @@ func TestChooseSource(t *testing.T) {
 			t.Errorf("%+v: got %+v", c, got)
 		}
 	}
+	local := []cGIDEntry{table[2], {gid("fe80::2"), 2, 1, gidRoCEv2, 7}, {gid("fe80::3"), 3, 1, gidRoCEv2, 8}}
+	if got := chooseSource(local, rocePort, -1); got.index != 2 {
+		t.Errorf("among link-local GIDs: %+v", got)
+	}
 }
 
 func TestAddress(t *testing.T) {
@@ -108,7 +112,7 @@ func TestAddress(t *testing.T) {
 	}{
 		{"local", peer, ibPort, native, false, cAHAttr{lid: 24, sl: 5, rate: 3, port: 1, hopLimit: 1}},
 		{"virtual function", peer, ibPort, native, true, cAHAttr{lid: 24, sl: 5, rate: 3, port: 1, hopLimit: 1, global: true, gid: peer.GID}},
-		{"group", group, ibPort, native, false, cAHAttr{lid: 0xC001, rate: 3, port: 1, hopLimit: 1, global: true, gid: group.GID}},
+		{"group", group, ibPort, native, false, cAHAttr{lid: 0xC001, rate: 3, port: 1, global: true, gid: group.GID}},
 		// The address is part of the protocol: sha256sum of the MGID begins f22a73.
 		{"IPv4 group", group, rocePort, v4, true, cAHAttr{port: 1, hopLimit: 64, sgidIndex: 3, global: true, gid: gid("::ffff:239.194.42.115")}},
 	} {
