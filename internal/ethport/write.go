@@ -66,8 +66,7 @@ func (m *message) gather(iovecs []unix.Iovec, parts ...[]byte) []unix.Iovec {
 var noOffloads [offload.HeaderLen]byte
 
 // writeSingly writes the frames of a merged write that was refused. It reuses
-// that write's message, and iovecs that the batch is done with: a merged write
-// has at least three.
+// that write's message, and the two iovecs of the batch that were spent first.
 func (q *Queue) writeSingly(w offload.Write, spent []message, lost *Lost) {
 	before := *lost
 	for _, f := range w.Frames {
@@ -80,7 +79,8 @@ func (q *Queue) writeSingly(w offload.Write, spent []message, lost *Lost) {
 	}
 }
 
-// send writes the first n messages, or fails on the first with n == 0.
+// send writes the first n messages, or fails on the first with n == 0. sendmmsg
+// hides the error of a later message, which the next call then meets again.
 func (q *Queue) send(messages []message) (n int, errno unix.Errno) {
 	if q.port.framing != packetSocket {
 		if errno := rawWritev(q.writeFD, &messages[0]); errno != 0 {
