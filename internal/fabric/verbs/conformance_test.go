@@ -5,6 +5,9 @@ package verbs
 import (
 	"cmp"
 	"os"
+	"path"
+	"runtime/debug"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -27,7 +30,16 @@ func TestConformance(t *testing.T) {
 	if len(names) != 2 {
 		t.Fatalf("EOIB_PORTS is %q, want two ports as in mlx5_0:1,mlx5_1:1", names)
 	}
+	conformOn(t, names...)
+}
+
+func conformOn(t *testing.T, names ...string) {
+	build, _ := debug.ReadBuildInfo()
+	race := slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 	fabrictest.Run(t, func(t *testing.T, node int) fabric.Port {
+		if race && path.Base(t.Name()) == "NoAllocation" {
+			t.Skip("the race detector makes purego's sync.Pool drop its frames")
+		}
 		device, number, _ := strings.Cut(names[node], ":")
 		n, err := strconv.Atoi(cmp.Or(number, "0"))
 		must(t, err)

@@ -17,7 +17,6 @@ import (
 
 	"eoib/ib"
 	"eoib/internal/fabric"
-	"eoib/internal/fabric/fabrictest"
 	"eoib/internal/testenv"
 )
 
@@ -170,10 +169,6 @@ func (e end) reaches(peer end, dest ib.Dest) {
 		}
 		return nil
 	})
-}
-
-func conformOn(t *testing.T, devices ...string) {
-	fabrictest.Run(t, func(t *testing.T, node int) fabric.Port { return openPort(t, devices[node]) })
 }
 
 func TestMTU1024(t *testing.T) {
