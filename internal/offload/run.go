@@ -1,7 +1,6 @@
 package offload
 
 import (
-	"bytes"
 	"encoding/binary"
 
 	"eoib/eth"
@@ -101,36 +100,40 @@ func differ(a, b []byte, at int) uint64 {
 }
 
 // continuedBy reports whether splitting r, with the payload of f added, would
-// give f back, its transport checksum aside.
+// give f back, its transport checksum aside. Each header is first cut to a
+// constant length, which spares the reads within it their bounds checks.
 func (r *run) continuedBy(f []byte) bool {
 	size := len(f) - r.headLen
 	if size <= 0 || size > r.size || r.length+size > r.limit {
 		return false
 	}
-	first, ip := r.first, &r.ip
-	t, firstT := f[ip.payload:r.headLen], first[ip.payload:r.headLen]
-	shorter := uint64(r.size - size)
+	first, ip, shorter := r.first, &r.ip, uint64(r.size-size)
 
 	var diff uint64
 	if ip.proto == protoTCP {
+		t, firstT := f[ip.payload:][:tcpLen], first[ip.payload:][:tcpLen]
 		seq := get32(firstT, tcpSeqAt) + uint32(r.length-r.headLen)
-		diff = get64(t, 0) ^ (uint64(get32(firstT, 0))<<32 | uint64(seq))
-		diff |= get64(t, tcpAckAt)&^(tcpLastOnly<<16) ^ get64(firstT, tcpAckAt)
-		if diff != 0 || !canonicalTCP(t) || !bytes.Equal(t[tcpUrgentAt:], firstT[tcpUrgentAt:]) {
+		if get64(t, 0) != uint64(get32(firstT, 0))<<32|uint64(seq) || !canonicalTCP(t) {
 			return false
 		}
-	} else if get64(t, 0)>>16 != get64(firstT, 0)>>16-shorter || get16(t, udpChecksumAt) == 0 {
+		diff = get64(t, tcpAckAt)&^(tcpLastOnly<<16) ^ get64(firstT, tcpAckAt)
+		diff |= uint64(get16(t, tcpUrgentAt) ^ get16(firstT, tcpUrgentAt))
+		for at := ip.payload + tcpLen; at < r.headLen; at += 4 {
+			diff |= uint64(get32(f, at) ^ get32(first, at))
+		}
+	} else if t := f[ip.payload:][:udpLen]; get64(t, 0)>>16 != get64(first, ip.payload)>>16-shorter || get16(t, udpChecksumAt) == 0 {
 		return false
 	}
 
 	// Three overlapping words cover the link header with up to two tags.
-	diff = differ(f, first, 0) | differ(f, first, 8) | differ(f, first, ip.start-8)
+	link, firstLink := f[:16], first[:16]
+	diff |= differ(link, firstLink, 0) | differ(link, firstLink, 8) | differ(f, first, ip.start-8)
 	if ip.v6 {
-		h, firstH := f[ip.start:ip.start+ipv6Len], first[ip.start:ip.start+ipv6Len]
+		h, firstH := f[ip.start:][:ipv6Len], first[ip.start:][:ipv6Len]
 		diff |= get64(h, 0) ^ (get64(firstH, 0) - shorter<<16)
 		return diff|differ(h, firstH, 8)|differ(h, firstH, 16)|differ(h, firstH, 24)|differ(h, firstH, 32) == 0
 	}
-	h, firstH := f[ip.start:ip.start+ipv4Len], first[ip.start:ip.start+ipv4Len]
+	h, firstH := f[ip.start:][:ipv4Len], first[ip.start:][:ipv4Len]
 	length, id := uint16(len(f)-ip.start), ip.id+uint16(r.count)
 	diff |= get64(h, 0) ^ (get64(firstH, 0)&0xFFFF00000000FFFF | uint64(length)<<32 | uint64(id)<<16)
 	diff |= uint64(get32(h, ipv4TTLAt) ^ (get32(firstH, ipv4TTLAt)&0xFFFF0000 | uint32(ip.checksum(length, id))))
