@@ -262,9 +262,14 @@ func bounce(t testing.TB, kind portKind, frames []eth.Frame) func() {
 func TestQueuesDoNotAllocate(t *testing.T) {
 	eachKind(t, func(t *testing.T, kind portKind) {
 		frames := slices.Concat(stream{count: 50, size: 1448}.frames(), stream{count: 50, size: 9}.frames())
-		if n := testing.AllocsPerRun(100, bounce(t, kind, frames)); n != 0 {
-			t.Errorf("%v allocations", n)
-		}
+		once := bounce(t, kind, frames)
+		// The count is the whole process's, and link events of the setup may come late.
+		testenv.Eventually(t, func() error {
+			if n := testing.AllocsPerRun(1, once); n != 0 {
+				return fmt.Errorf("%v allocations", n)
+			}
+			return nil
+		})
 	})
 }
 
