@@ -1,0 +1,56 @@
+package sim
+
+import (
+	"math/rand/v2"
+	"slices"
+)
+
+// Faults are the chances, from 0 to 1, of what befalls a datagram on its way to
+// each receiver. The same seed and the same traffic give the same faults.
+type Faults struct {
+	Loss      float64
+	Duplicate float64
+	// Reorder holds a datagram back until the next one between the same QPs.
+	Reorder float64
+	Seed    uint64
+}
+
+// impairment is a lane's faults and their memory.
+type impairment struct {
+	faults   Faults
+	impaired bool // there are faults, or a datagram is still held
+	dice     rand.PCG
+	holding  bool
+	held     record
+	heldData []byte
+}
+
+// impair sets the faults. stream tells this lane's dice from the others'.
+func (m *impairment) impair(f Faults, stream uint64) {
+	if f != m.faults {
+		m.faults, m.impaired = f, true
+		m.dice.Seed(f.Seed, stream)
+	}
+}
+
+func (m *impairment) chance(p float64) bool { return float64(m.dice.Uint64()>>11) < p*(1<<53) }
+
+func (l *outLane) writeImpaired(r *record, head, payload []byte) {
+	if l.chance(l.faults.Loss) {
+		return
+	}
+	if !l.holding && l.chance(l.faults.Reorder) {
+		l.holding, l.held = true, *r
+		l.heldData = append(append(slices.Grow(l.heldData[:0], maxStride), head...), payload...)
+		return
+	}
+	l.write(r, head, payload)
+	if l.chance(l.faults.Duplicate) {
+		l.write(r, head, payload)
+	}
+	if l.holding {
+		l.holding = false
+		l.write(&l.held, l.heldData, nil)
+	}
+	l.impaired = l.faults != Faults{}
+}

@@ -1,0 +1,152 @@
+package sim
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"eoib/ib"
+	"eoib/internal/fabric"
+)
+
+const (
+	// eventPeriod is how often a port looks for events.
+	eventPeriod = 100 * time.Millisecond
+	// linkMbps is the data rate of QDR 4x. Nothing is held to it.
+	linkMbps = 32_000
+)
+
+type port struct {
+	store    *store
+	node     string
+	guid     ib.GUID
+	removals uint32 // as of opening; one more, and the port is gone for good
+
+	events  chan struct{}
+	stop    func()
+	watcher sync.WaitGroup
+
+	handles        atomic.Uint64
+	qps            atomic.Int64
+	sent, received atomic.Uint64
+}
+
+func newPort(s *store, node string, row portRow) *port {
+	done := make(chan struct{})
+	p := &port{
+		store: s, node: node, guid: row.guid, removals: row.removals,
+		events: make(chan struct{}, 1), stop: sync.OnceFunc(func() { close(done) }),
+	}
+	p.watcher.Go(func() { p.watch(row.events, done) })
+	return p
+}
+
+func (p *port) watch(seen uint32, done <-chan struct{}) {
+	ticker := time.NewTicker(eventPeriod)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-done:
+			return
+		case <-ticker.C:
+		}
+		var now uint32
+		err := p.view(func(_ *state, self *portRow) error {
+			now = self.events
+			return nil
+		})
+		if err != nil || now != seen {
+			seen = now
+			select {
+			case p.events <- struct{}{}:
+			default:
+			}
+		}
+		if err != nil {
+			return
+		}
+	}
+}
+
+// onSelf calls f with this port's row, unless the device is gone.
+func (p *port) onSelf(st *state, f func(*state, *portRow) error) error {
+	self := st.port(p.guid)
+	if self == nil || self.removals != p.removals {
+		return fabric.ErrGone
+	}
+	return f(st, self)
+}
+
+func (p *port) view(read func(*state, *portRow) error) error {
+	return p.store.view(func(st *state) error { return p.onSelf(st, read) })
+}
+
+func (p *port) update(edit func(*state, *portRow) error) error {
+	return p.store.update(func(st *state) error { return p.onSelf(st, edit) })
+}
+
+// failed says what was being done to the port, if err is not nil.
+func (p *port) failed(doing string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s on %s: %w", doing, p.Name(), err)
+}
+
+func (p *port) Name() string            { return "sim:" + p.node }
+func (p *port) Events() <-chan struct{} { return p.events }
+func (p *port) LockDir() string         { return p.store.lockDir() }
+
+// Counters counts the datagrams of this opening of the port.
+func (p *port) Counters() map[string]uint64 {
+	return map[string]uint64{"port_xmit_packets": p.sent.Load(), "port_rcv_packets": p.received.Load()}
+}
+
+func (p *port) Attrs() (attrs fabric.Attrs, err error) {
+	err = p.view(func(st *state, self *portRow) error {
+		attrs = fabric.Attrs{
+			State: self.state(), Link: fabric.Simulated, LID: self.lid, LMC: self.lmc, SMLID: smLID,
+			GID: st.gid(self), MTU: self.mtu, Mbps: linkMbps, PKeys: slices.Clone(self.pkeyTable()), NeedsGRH: self.needsGRH,
+		}
+		return nil
+	})
+	return attrs, p.failed("query the port", err)
+}
+
+type handle struct {
+	port   *port
+	serial uint64
+	route  ib.Route
+}
+
+func (h *handle) Route() ib.Route { return h.route }
+
+func (p *port) Handle(r ib.Route) (ib.Handle, error) {
+	err := p.view(func(_ *state, self *portRow) error {
+		switch {
+		case !r.LID.IsUnicast() && !r.LID.IsMulticast(), r.SL > ib.MaxSL:
+			return errors.New("the LID or the SL is out of range")
+		case !r.Global && (self.needsGRH || r.LID.IsMulticast()):
+			return errors.New("it needs a GRH")
+		case r.Global && r.GID.IsMulticast() != r.LID.IsMulticast():
+			return errors.New("only one of LID and GID names a group")
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, p.failed("make a handle for "+r.String(), err)
+	}
+	return &handle{port: p, serial: p.handles.Add(1), route: r}, nil
+}
+
+func (p *port) Close() error {
+	if n := p.qps.Load(); n != 0 {
+		return p.failed("close the port", fmt.Errorf("%d QPs are still open", n))
+	}
+	p.stop()
+	p.watcher.Wait()
+	return p.failed("close the port", p.store.close())
+}

@@ -1,0 +1,241 @@
+package sim
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+
+	"eoib/ib"
+)
+
+// maxWays bounds the cache of a QP whose owner keeps making handles.
+const maxWays = 1 << 14
+
+// sender is the sending half of a QP.
+type sender struct {
+	memory    []byte
+	sendDepth int
+	unreaped  int
+
+	ways    map[wayKey]*way
+	out     map[qpID]*outLane
+	writing []*outLane // begun by this Post
+	targets []target   // scratch for resolve
+}
+
+// wayKey is a handle's serial number above a QPN.
+type wayKey uint64
+
+// way is what the switches and adapters would do with datagrams to one
+// destination, worked out once for each version of the state.
+type way struct {
+	version version
+	record  record
+	hops    []hop
+}
+
+type hop struct {
+	lane *outLane
+	mtu  int
+}
+
+// target is a QP that accepts datagrams sent one way.
+type target struct {
+	qp     qpRow
+	mtu    ib.MTU
+	faults Faults
+}
+
+func (q *qp) Post(sends []ib.Send) error {
+	if err := q.check(); err != nil {
+		return err
+	}
+	if q.unreaped+len(sends) > q.sendDepth {
+		q.fail(fmt.Errorf("%d sends on top of %d overflow its depth of %d", len(sends), q.unreaped, q.sendDepth))
+		return q.err
+	}
+	if len(sends) == 0 {
+		return nil
+	}
+	var err error
+	if q.linkDown {
+		q.fail(errLinkDown) // as on verbs, only the completion says so
+	} else {
+		q.fail(q.transmit(sends))
+		err = q.err
+	}
+	for _, l := range q.writing {
+		l.publish()
+	}
+	q.writing = q.writing[:0]
+	q.unreaped += len(sends)
+	if q.armedSends {
+		q.armedSends = false
+		q.bell.ring()
+	}
+	return err
+}
+
+func (q *qp) transmit(sends []ib.Send) (err error) {
+	var (
+		w       *way
+		lastKey wayKey
+	)
+	for i := range sends {
+		s := &sends[i]
+		h, ok := s.Handle.(*handle)
+		if !ok || h.port != q.port {
+			return errors.New("a send has no handle of this port")
+		}
+		if !within(q.memory, s.Head) || !within(q.memory, s.Payload) {
+			return errors.New("a send lies outside its memory")
+		}
+		qpn := s.QPN & ib.MulticastQPN
+		if key := wayKey(h.serial<<24 | uint64(qpn)); key != lastKey {
+			if lastKey, w = key, q.ways[key]; w == nil || w.version != q.version {
+				if w, err = q.resolve(key, h.route, qpn); err != nil {
+					return err
+				}
+			}
+		}
+		length := len(s.Head) + len(s.Payload)
+		w.record.tag, w.record.length = s.Tag, uint16(length)
+		for _, hop := range w.hops {
+			l := hop.lane
+			if length > hop.mtu {
+				continue
+			}
+			if !l.writing {
+				l.begin()
+				q.writing = append(q.writing, l)
+			}
+			if l.impaired {
+				l.writeImpaired(&w.record, s.Head, s.Payload)
+			} else {
+				l.write(&w.record, s.Head, s.Payload)
+			}
+		}
+	}
+	q.port.sent.Add(uint64(len(sends)))
+	return nil
+}
+
+func (q *qp) Reap() (int, error) {
+	if err := q.check(); err != nil {
+		return 0, err
+	}
+	n := q.unreaped
+	q.unreaped = 0
+	return n, nil
+}
+
+// closeOrphans closes the lanes to QPs that are gone. Only ways of earlier
+// versions lead there.
+func (s *sender) closeOrphans() {
+	for id, l := range s.out {
+		if l.orphan {
+			l.close()
+			delete(s.out, id)
+		}
+	}
+}
+
+func (q *qp) resolve(key wayKey, route ib.Route, qpn ib.QPN) (*way, error) {
+	w := q.ways[key]
+	if w == nil {
+		if len(q.ways) == maxWays {
+			clear(q.ways)
+		}
+		w = new(way)
+		q.ways[key] = w
+	}
+	err := q.port.view(func(st *state, self *portRow) error {
+		w.record = record{from: ib.Addr{LID: self.lid, QPN: q.row.number}, sl: route.SL, multicast: route.LID.IsMulticast()}
+		if route.Global {
+			w.record.from.GID = st.gid(self)
+		}
+		q.targets = q.targets[:0]
+		if row := st.qp(q.row.id); row != nil {
+			q.targets = packet{st, self, row, route, qpn}.appendTargets(q.targets)
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	w.hops = w.hops[:0]
+	for _, t := range q.targets {
+		l := q.out[t.qp.id]
+		if l == nil {
+			if l, err = makeLane(q.port.store, q.row.id, t.qp); errors.Is(err, fs.ErrNotExist) {
+				continue // it has just closed
+			} else if err != nil {
+				return nil, err
+			}
+			q.out[t.qp.id] = l
+		}
+		l.impair(t.faults, uint64(q.row.port)+uint64(t.qp.port)*3+uint64(q.row.number)<<24+uint64(t.qp.number))
+		w.hops = append(w.hops, hop{l, int(t.mtu)})
+	}
+	w.version = q.version
+	return w, nil
+}
+
+// packet is a datagram's headers, as the subnet judges them.
+type packet struct {
+	st    *state
+	port  *portRow
+	qp    *qpRow
+	route ib.Route
+	qpn   ib.QPN
+}
+
+func (p packet) appendTargets(targets []target) []target {
+	if p.route.LID.IsMulticast() {
+		return p.appendMembers(targets)
+	}
+	// Where ports share a LID, the GRH picks one. Without it the datagram goes to
+	// the first that can do without, as to an adapter's physical function.
+	port := p.st.ports.find(func(to *portRow) bool {
+		if !to.owns(p.route.LID) || !to.active() {
+			return false
+		}
+		if p.route.Global {
+			return p.st.gid(to) == p.route.GID
+		}
+		return !to.needsGRH && !p.port.needsGRH
+	})
+	if port == nil {
+		return targets
+	}
+	qp := p.st.qps.find(func(q *qpRow) bool { return q.port == port.guid && q.number == p.qpn })
+	return p.appendIfAccepted(targets, port, qp, ib.MTU4096)
+}
+
+// appendMembers needs the sender to be a member too: switches route a group
+// only among the ports that have joined.
+func (p packet) appendMembers(targets []target) []target {
+	group := p.st.groupAt(p.route.LID)
+	if group == nil || group.MGID != ib.MGID(p.route.GID) || p.qpn != ib.MulticastQPN ||
+		!p.st.members.has(membership{p.port.guid, group.MGID}) {
+		return targets
+	}
+	for _, a := range p.st.attachments.all() {
+		if a.mgid != group.MGID || a.mlid != group.MLID {
+			continue
+		}
+		if qp := p.st.qp(a.qp); qp != nil && p.st.members.has(membership{qp.port, a.mgid}) {
+			targets = p.appendIfAccepted(targets, p.st.port(qp.port), qp, group.MTU)
+		}
+	}
+	return targets
+}
+
+func (p packet) appendIfAccepted(targets []target, port *portRow, qp *qpRow, mtu ib.MTU) []target {
+	if port == nil || qp == nil || qp.failed || qp.qkey != p.qp.qkey ||
+		!p.st.reaches(p.port, port) || !p.port.pkey(p.qp.pkey).Reaches(port.pkey(qp.pkey)) {
+		return targets
+	}
+	return append(targets, target{*qp, min(mtu, p.port.mtu, port.mtu), cmp.Or(p.port.faults, port.faults)})
+}
