@@ -1,0 +1,188 @@
+// Package admin is how a daemon is seen and steered from outside: its socket and
+// the client of that, its metrics, and its word to systemd. The JSON names of
+// these types are a promise to scripts.
+package admin
+
+import (
+	"context"
+
+	"eoib/eth"
+	"eoib/ib"
+	"eoib/internal/capture"
+)
+
+// Daemon is what both roles offer. All of it is safe for concurrent use.
+type Daemon interface {
+	Interfaces() []Interface
+	FDB() []Entry
+	Capture() *capture.Tap
+}
+
+// Gateway is what only a gateway offers.
+type Gateway interface {
+	Daemon
+	Hosts() Hosts
+	// Drain hands the members over. Once that has succeeded the gateway exits.
+	Drain(context.Context) error
+}
+
+// Host is what only an agent offers.
+type Host interface {
+	Daemon
+	// Ping sends one echo to target, and waits for its answer until ctx ends.
+	Ping(ctx context.Context, target string) (Pong, error)
+}
+
+// State says in a word whether an interface works.
+type State string
+
+// The states. Only Forwarding is healthy.
+const (
+	Waiting     State = "waiting"      // for its port, its partition or its groups
+	Joining     State = "joining"      // a vNIC has no gateway yet
+	Refused     State = "refused"      // a vNIC was turned away, and keeps trying
+	GatewayLost State = "gateway-lost" // a vNIC reaches only the hosts that it knew
+	UplinkDown  State = "uplink-down"  // hosts reach each other, but not the LAN
+	Draining    State = "draining"
+	Forwarding  State = "forwarding"
+)
+
+// Seconds is a length of time.
+type Seconds float64
+
+// Counts are totals since the daemon started, by name.
+type Counts map[string]uint64
+
+// Health is a state, and why if it is not Forwarding. Forwarding may have a
+// Detail too, about trouble that does not stop traffic.
+type Health struct {
+	State  State  `json:"state"`
+	Reason string `json:"reason,omitempty"` // a fixed word, such as wrong-key
+	Detail string `json:"detail,omitempty"` // a sentence, with the cure
+}
+
+// Status is a whole daemon's report. Its health is that of the first interface
+// that is not forwarding, and its drops are the sum of theirs.
+type Status struct {
+	Health
+	Role       string      `json:"role"`
+	Version    string      `json:"version"`
+	Uptime     Seconds     `json:"uptime_seconds"`
+	Drops      Counts      `json:"drops"`
+	Interfaces []Interface `json:"interfaces"`
+}
+
+// Interface is a vNIC or a gateway's uplink, with its attachment to the fabric.
+type Interface struct {
+	Name string `json:"name"`
+	Health
+	Network   string       `json:"network"`
+	MAC       string       `json:"mac,omitempty"`
+	MTU       eth.MTU      `json:"mtu"`
+	FabricMTU ib.MTU       `json:"fabric_mtu"`
+	VLANs     string       `json:"vlans,omitempty"` // "access 100", or a trunk's list
+	Queues    int          `json:"queues"`
+	Port      *Port        `json:"port,omitempty"`            // nil while no port is open
+	Gateway   *GatewayInfo `json:"gateway,omitempty"`         // on a gateway, itself
+	Broadcast *Group       `json:"broadcast_group,omitempty"` // nil with no gateway
+	Members   int          `json:"members"`
+	MACs      int          `json:"macs"`
+	Traffic   Traffic      `json:"traffic"`
+	// Drops has every reason, zeros too. Filtered counts frames that were rightly
+	// not forwarded, such as the fabric's echo of the interface's own multicast.
+	Drops    Counts `json:"drops"`
+	Filtered Counts `json:"filtered"`
+}
+
+// Port is a fabric port.
+type Port struct {
+	Name     string  `json:"name"`
+	Link     string  `json:"link_layer"`
+	State    string  `json:"state"`
+	GUID     string  `json:"guid"`
+	GID      ib.GID  `json:"gid"`
+	LID      ib.LID  `json:"lid"`
+	PKey     ib.PKey `json:"pkey"`
+	MTU      ib.MTU  `json:"mtu"`
+	Counters Counts  `json:"counters,omitempty"` // the adapter's own
+}
+
+// GatewayInfo is a gateway's address.
+type GatewayInfo struct {
+	Name      string   `json:"name"`
+	LID       ib.LID   `json:"lid"`
+	QPN       ib.QPN   `json:"qpn"`
+	GID       ib.GID   `json:"gid"`
+	LastReply *Seconds `json:"last_reply_seconds,omitempty"` // on a host: how long ago
+}
+
+// Group is a multicast group.
+type Group struct {
+	MGID   ib.GID `json:"mgid"`
+	MLID   ib.LID `json:"mlid"`
+	Joined bool   `json:"joined"`
+}
+
+// Traffic counts Ethernet frames as they are on the fabric, after segmentation
+// offload is undone. A frame that a gateway relays counts both ways.
+type Traffic struct {
+	ToFabricFrames   uint64 `json:"to_fabric_frames"`
+	ToFabricBytes    uint64 `json:"to_fabric_bytes"`
+	FromFabricFrames uint64 `json:"from_fabric_frames"`
+	FromFabricBytes  uint64 `json:"from_fabric_bytes"`
+	Relayed          uint64 `json:"relayed_frames"`
+}
+
+// Entry is a row of the table.
+type Entry struct {
+	MAC       eth.MAC  `json:"mac"`
+	VLAN      eth.VLAN `json:"vlan"`
+	LID       ib.LID   `json:"lid"`
+	QPN       ib.QPN   `json:"qpn"`
+	GID       ib.GID   `json:"gid"`
+	Host      string   `json:"host"`
+	VNIC      string   `json:"vnic"`
+	Assigned  bool     `json:"assigned"` // else learned
+	Age       Seconds  `json:"age_seconds"`
+	Interface string   `json:"interface"` // whose table this is
+}
+
+// Hosts is who has joined a gateway, and who could not.
+type Hosts struct {
+	Members  []Member  `json:"members"`
+	Refusals []Refusal `json:"refusals"`
+}
+
+// Member is an admitted vNIC.
+type Member struct {
+	Host     string  `json:"host"`
+	VNIC     string  `json:"vnic"`
+	GUID     string  `json:"guid"`
+	GID      ib.GID  `json:"gid"`
+	LID      ib.LID  `json:"lid"`
+	MAC      eth.MAC `json:"mac"`
+	VLANs    string  `json:"vlans"`
+	MTU      eth.MTU `json:"mtu"`
+	MACs     int     `json:"macs"`
+	Age      Seconds `json:"age_seconds"`
+	LastSeen Seconds `json:"last_seen_seconds"`
+}
+
+// Refusal is a vNIC that was turned away.
+type Refusal struct {
+	Host     string  `json:"host"`
+	VNIC     string  `json:"vnic"`
+	GUID     string  `json:"guid"`
+	Reason   string  `json:"reason"`
+	Detail   string  `json:"detail"`
+	Count    uint64  `json:"count"`
+	LastSeen Seconds `json:"last_seen_seconds"`
+}
+
+// Pong is the answer to an echo.
+type Pong struct {
+	From      string  `json:"from"`
+	LID       ib.LID  `json:"lid"`
+	GID       ib.GID  `json:"gid"`
+	RoundTrip Seconds `json:"round_trip_seconds"`
+}
