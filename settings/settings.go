@@ -7,7 +7,9 @@ package settings
 import (
 	"errors"
 	"fmt"
+	"net"
 	"runtime"
+	"strconv"
 	"strings"
 	"time"
 	"unicode"
@@ -49,6 +51,9 @@ func Default() Common {
 	}
 }
 
+// Shared returns c, so that code for both roles can reach it in either's Config.
+func (c *Common) Shared() *Common { return c }
+
 // Error is a fault in one setting.
 type Error struct {
 	// Key is the setting's key in the config file, such as "mtu" or "host.guid".
@@ -80,6 +85,8 @@ func (c *Common) Check() error {
 		return fault("queues", fmt.Errorf("%d is not from 1 to %d", c.Queues, mactable.MaxQueues))
 	case c.BusyPoll < 0:
 		return fault("busy-poll", errors.New("it cannot be negative"))
+	case c.Metrics != "" && !isHostPort(c.Metrics):
+		return fault("metrics", fmt.Errorf("%q is not an address with a port, such as 127.0.0.1:9754, or :9754 for every address", c.Metrics))
 	}
 	for i, sl := range c.PrioritySL {
 		if sl > ib.MaxSL {
@@ -87,6 +94,12 @@ func (c *Common) Check() error {
 		}
 	}
 	return nil
+}
+
+func isHostPort(s string) bool {
+	_, port, _ := net.SplitHostPort(s) // a failure leaves no port
+	_, err := strconv.ParseUint(port, 10, 16)
+	return err == nil
 }
 
 // CheckName tells whether s can name a network, a gateway or a host.

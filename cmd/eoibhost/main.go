@@ -1,0 +1,21 @@
+// Eoibhost is the agent that gives a host on an InfiniBand fabric Ethernet interfaces.
+package main
+
+import (
+	"context"
+
+	"eoib/internal/admin"
+	"eoib/internal/cli"
+	"eoib/vnic"
+)
+
+func main() {
+	cli.Main(cli.Role[vnic.Config]{
+		Name:    admin.HostRole,
+		Default: vnic.DefaultConfig,
+		Run: func(ctx context.Context, config vnic.Config, reload <-chan vnic.Config) error {
+			config.Reload = reload
+			return vnic.Run(ctx, config)
+		},
+	})
+}

@@ -1,0 +1,124 @@
+// Package cli is the command line of both programs: it reads flags and config
+// files into a role's settings, runs the role, and shows what a running one says.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/alecthomas/kong"
+
+	"eoib/internal/admin"
+	"eoib/internal/fabric/sa"
+	"eoib/settings"
+)
+
+// Config is a pointer to a role's settings, whose tags name its flags and keys.
+type Config[C any] interface {
+	*C
+	Check() error
+	Shared() *settings.Common
+}
+
+// Role is what tells one program from the other.
+type Role[C any] struct {
+	Name    string // admin.GatewayRole or admin.HostRole
+	Default func() C
+	// Run runs the daemon until ctx ends. Each SIGHUP brings new settings on reload.
+	Run func(ctx context.Context, config C, reload <-chan C) error
+}
+
+var summaries = map[string]string{
+	admin.GatewayRole: "Gateway between an Ethernet LAN and hosts on an InfiniBand fabric.",
+	admin.HostRole:    "Ethernet interfaces for a host on an InfiniBand fabric.",
+}
+
+const (
+	exitFailure = 1
+	exitUsage   = 2
+)
+
+// errReported fails a command that has said why already.
+var errReported = errors.New("failed")
+
+// Main runs the process's command line, and exits.
+func Main[C any, P Config[C]](role Role[C]) {
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // so a second signal ends the process at once
+	sa.Exit(execute[C, P](ctx, role, os.Args[1:], os.Stdout, os.Stderr))
+}
+
+func execute[C any, P Config[C]](ctx context.Context, role Role[C], args []string, stdout, stderr io.Writer) int {
+	t := &terminal{role: role.Name, stdout: stdout, stderr: stderr}
+	parser := grammar[C, P](role, kong.Writers(stdout, stderr), kong.BindTo(ctx, (*context.Context)(nil)), kong.Bind(t))
+	if len(args) == 0 || args[0] == "help" {
+		args = append(args[min(1, len(args)):], "--help")
+	}
+	line, err := parser.Parse(args)
+	if err != nil {
+		t.complain(fmt.Errorf("%w (see %s --help)", err, role.Name))
+		return exitUsage
+	}
+	if err := line.Run(); err != nil {
+		if !errors.Is(err, errReported) {
+			t.complain(err)
+		}
+		return exitFailure
+	}
+	return 0
+}
+
+// Model describes a role's command line, for its manual and its completions.
+func Model[C any, P Config[C]](role Role[C]) *kong.Application { return grammar[C, P](role).Model }
+
+func grammar[C any, P Config[C]](role Role[C], extra ...kong.Option) *kong.Kong {
+	options := []kong.Option{
+		kong.Name(role.Name), kong.Description(summaries[role.Name]), kong.ConfigureHelp(kong.HelpOptions{Compact: true}),
+		kong.DynamicCommand("run", "Run the daemon in the foreground.", "", &runCommand[C, P]{role: role}),
+		kong.DynamicCommand("status", "Show whether the daemon is working, and if not why.", "", &statusCommand{}),
+		kong.DynamicCommand("fdb", "List the MAC addresses on the fabric, and where each is.", "", &fdbCommand{}),
+	}
+	if role.Name == admin.GatewayRole {
+		options = append(options,
+			kong.DynamicCommand("hosts", "List the vNICs that have joined, and those turned away.", "", &hostsCommand{}),
+			kong.DynamicCommand("drain", "Hand the hosts over to another gateway, then stop the daemon.", "", &drainCommand{}),
+			kong.DynamicCommand("keygen", "Print a new key for --key-file.", "", &keygenCommand{}))
+	} else {
+		options = append(options, kong.DynamicCommand("ping", "Test the fabric to the gateway or a peer, without IP.", "", &pingCommand{}))
+	}
+	options = append(options,
+		kong.DynamicCommand("capture", "Show or save the daemon's InfiniBand packets.", "", &captureCommand{}),
+		kong.DynamicCommand("doctor", "Check the port and the machine, with a cure for each failure.", "", &doctorCommand{}),
+		kong.DynamicCommand("check-config", "Check a config file and its key file.", "", &checkConfigCommand[C, P]{role: role}),
+		kong.DynamicCommand("version", "Print the version.", "", &versionCommand{}))
+	return kong.Must(&struct{}{}, append(options, extra...)...)
+}
+
+type versionCommand struct{}
+
+func (versionCommand) Run(t *terminal) error { return t.println(t.role + " " + admin.Version()) }
+
+type keygenCommand struct{}
+
+func (keygenCommand) Run(t *terminal) error { return t.println(settings.NewKey()) }
+
+// remote is the flag of each command that talks to a running daemon.
+type remote struct {
+	Admin string `placeholder:"SOCKET" help:"The daemon's socket. Default: the one under /run/eoib."`
+}
+
+func (r remote) client(t *terminal) *admin.Client { return admin.NewClient(t.role, r.Admin) }
+
+type drainCommand struct{ remote }
+
+func (c *drainCommand) Run(ctx context.Context, t *terminal) error {
+	if err := c.client(t).Drain(ctx); err != nil {
+		return err
+	}
+	return t.println("drained; the gateway is stopping")
+}

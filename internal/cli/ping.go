@@ -1,0 +1,63 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"eoib/internal/admin"
+	"eoib/settings"
+)
+
+type pingCommand struct {
+	remote
+	Target   string            `arg:"" placeholder:"TARGET" help:"The word gateway, a gateway's or a host's name, HOST/VNIC, a MAC or a port GUID."`
+	Count    uint              `short:"c" default:"3" placeholder:"COUNT" help:"Echoes to send; 0 means until interrupted. Default: 3."`
+	Interval settings.Duration `short:"i" default:"1s" placeholder:"TIME" help:"Time between echoes. Default: 1s."`
+	Timeout  settings.Duration `short:"W" default:"1s" placeholder:"TIME" help:"Time to wait for each reply. Default: 1s."`
+}
+
+// Run fails, as ping(8) does, only if nothing answered.
+func (c *pingCommand) Run(ctx context.Context, t *terminal) error {
+	client := c.client(t)
+	var sent uint
+	var trips tally
+	for next := time.Now(); (c.Count == 0 || sent < c.Count) && sleep(ctx, time.Until(next)); {
+		next = time.Now().Add(time.Duration(c.Interval))
+		wait, cancel := context.WithTimeout(ctx, time.Duration(c.Timeout))
+		pong, err := client.Ping(wait, c.Target)
+		cancel()
+		if ctx.Err() != nil {
+			break
+		}
+		sent++
+		line := fmt.Sprintf("no reply from %s: seq=%d", c.Target, sent)
+		if err == nil {
+			trips.add(pong.RoundTrip)
+			line = fmt.Sprintf("reply from %s (LID %d, %s): seq=%d time=%.3f ms", pong.From, pong.LID, pong.GID, sent, pong.RoundTrip*1e3)
+		} else if !errors.Is(err, context.DeadlineExceeded) {
+			return err
+		}
+		if err := t.println(line); err != nil {
+			return err
+		}
+	}
+	summary := fmt.Sprintf("%d sent, %d received", sent, trips.count)
+	if trips.count == 0 {
+		return errors.New(summary + ": check the target's status, and its port with doctor")
+	}
+	return t.println(fmt.Sprintf("%s; min/avg/max %.3f/%.3f/%.3f ms", summary, trips.least*1e3, trips.sum/admin.Seconds(trips.count)*1e3, trips.most*1e3))
+}
+
+type tally struct {
+	count            uint
+	least, most, sum admin.Seconds
+}
+
+func (t *tally) add(trip admin.Seconds) {
+	if t.count == 0 {
+		t.least = trip
+	}
+	*t = tally{t.count + 1, min(t.least, trip), max(t.most, trip), t.sum + trip}
+}

@@ -1,0 +1,155 @@
+package cli
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"strings"
+	"testing"
+
+	"eoib/eth"
+	"eoib/ib"
+	"eoib/internal/admin"
+	"eoib/internal/admin/admintest"
+	"eoib/internal/doctor"
+)
+
+func TestStatusScreen(t *testing.T) {
+	before := admin.Status{Uptime: 3720, Interfaces: []admin.Interface{admintest.VNIC("eoib0")}}
+	now := admin.Status{Role: admin.HostRole, Version: "1.0", Uptime: 3722, Interfaces: []admin.Interface{
+		admintest.VNIC("eoib0"),
+		{Name: "eoib1", Network: "lab", Queues: 1, Health: admin.Health{State: admin.Refused, Reason: "wrong-key", Detail: "copy the gateway's key file"}},
+	}}
+	busy := &now.Interfaces[0]
+	busy.Traffic.ToFabricFrames += 200_000
+	busy.Traffic.ToFabricBytes += 302_800_000
+	busy.Drops["storm"] += 10
+	wantEqual(t, strings.Join(statusLines(now, before), "\n"), `eoibhost 1.0, up 1h02m
+
+eoib0: forwarding
+  ethernet     network default, MAC 02:00:00:00:00:01, MTU 1500, VLANs all, 2 queues
+  port         mlx5_0:1 (InfiniBand), active
+               GUID 0x0002c9030020abce, LID 23, P_Key 0xffff, MTU 4096
+  gateway      gw1, LID 1, QPN 72, last reply 125ms ago
+  broadcast    ff12::1, MLID 0xc001, MTU 2048
+  table        3 vNICs, 4 MACs
+  to fabric    1.21 Gbit/s, 100000 frames/s; in all 304 MB, 201000 frames
+  from fabric  0 bit/s, 0 frames/s; in all 60 B, 1 frame
+  relayed      0 frames/s; in all 6 frames
+  drops        17 storm, now 5/s
+               8 oversize
+
+eoib1: refused (wrong-key)
+  why          copy the gateway's key file
+  ethernet     network lab, 1 queue
+  table        0 vNICs, 0 MACs
+  to fabric    0 bit/s, 0 frames/s; in all 0 B, 0 frames
+  from fabric  0 bit/s, 0 frames/s; in all 0 B, 0 frames
+  drops        none`)
+}
+
+func populated(name string) *admintest.Gateway {
+	mac, gid := eth.MAC{2, 5: 1}, ib.DefaultPrefix.GID(0x0002c9030020abce)
+	link := admintest.VNIC("eth1")
+	link.Gateway.Name, link.State, link.Detail = name, admin.UplinkDown, name
+	return &admintest.Gateway{
+		Daemon: admintest.Daemon{Links: []admin.Interface{link}, Entries: []admin.Entry{
+			{MAC: mac, LID: 23, QPN: 72, GID: gid, Host: name, VNIC: "eoib0", Assigned: true, Age: 90_000, Interface: "eth1"},
+			{MAC: eth.MAC{0x52, 0x54, 5: 9}, VLAN: 100, LID: 23, QPN: 72, GID: gid, Host: name, VNIC: "eoib0", Age: 61, Interface: "eth1"},
+		}},
+		Joined: admin.Hosts{
+			Members:  []admin.Member{{Host: name, VNIC: "eoib0", GUID: gid.GUID().String(), LID: 23, MAC: mac, VLANs: "all", MTU: 1500, MACs: 2, Age: 59, LastSeen: 0.5}},
+			Refusals: []admin.Refusal{{GUID: ib.GUID(9).String(), Reason: "denied", Detail: "allow it", Count: 3, LastSeen: 2}},
+		},
+	}
+}
+
+func TestTables(t *testing.T) {
+	socket := admintest.Serve(t, admin.GatewayRole, populated("node17")).Socket
+	wantEqual(t, command(t, gatewayRole, "fdb", "--admin", socket).stdout, `INTERFACE  MAC                VLAN  HOST    VNIC   LID  QPN  GID                   KIND      AGE
+eth1       02:00:00:00:00:01  -     node17  eoib0  23   72   fe80::2:c903:20:abce  assigned  1d01h
+eth1       52:54:00:00:00:09  100   node17  eoib0  23   72   fe80::2:c903:20:abce  learned   1m01s
+`)
+	wantEqual(t, command(t, gatewayRole, "hosts", "--admin", socket).stdout, `HOST    VNIC   GUID                LID  MAC                VLANS  MTU   MACS  AGE  LAST SEEN
+node17  eoib0  0x0002c9030020abce  23   02:00:00:00:00:01  all    1500  2     59s  500ms ago
+
+REFUSED  VNIC  GUID                TRIES  LAST SEEN  REASON
+-        -     0x0000000000000009  3      2s ago     denied: allow it
+`)
+}
+
+func TestNamesFromTheNetworkStayText(t *testing.T) {
+	socket := admintest.Serve(t, admin.GatewayRole, populated(hostile)).Socket
+	for _, line := range []string{"status", "fdb", "hosts", "status --json", "fdb --json", "hosts --json"} {
+		got := command(t, gatewayRole, append(strings.Fields(line), "--admin", socket)...)
+		wantEqual(t, got.status, 0)
+		wantHarmless(t, got.stdout)
+	}
+	var entries []admin.Entry
+	if err := json.Unmarshal([]byte(command(t, gatewayRole, "fdb", "--json", "--admin", socket).stdout), &entries); err != nil {
+		t.Fatal(err)
+	}
+	wantEqual(t, entries, populated(hostile).Entries)
+}
+
+func TestEmptyListsAreNotNull(t *testing.T) {
+	socket := admintest.Serve(t, admin.GatewayRole, &admintest.Gateway{}).Socket
+	for _, name := range []string{"status", "fdb", "hosts"} {
+		if got := command(t, gatewayRole, name, "--json", "--admin", socket); !strings.Contains(got.stdout, "[]") || strings.Contains(got.stdout, "null") {
+			t.Errorf("%s: %+v", name, got)
+		}
+	}
+}
+
+func TestWatchOutlastsTheDaemon(t *testing.T) {
+	served := admintest.Serve(t, admin.GatewayRole, populated("gw1"))
+	ctx, interrupt := context.WithCancel(t.Context())
+	defer interrupt()
+	screen, stdout := io.Pipe()
+	status := make(chan int, 1)
+	go func() {
+		status <- execute(ctx, gatewayRole, []string{"status", "--watch", "--admin", served.Socket}, stdout, io.Discard)
+		_ = stdout.Close()
+	}()
+	for lines := bufio.NewScanner(screen); lines.Scan(); {
+		if lines.Text() == "eth1: uplink-down" {
+			served.Stop()
+		} else if strings.HasPrefix(lines.Text(), "no daemon is listening") {
+			interrupt()
+		}
+	}
+	if got := <-status; got != 0 || ctx.Err() == nil {
+		t.Errorf("the watch ended by itself, with status %d", got)
+	}
+}
+
+func TestDrainSaysWhyItFailed(t *testing.T) {
+	socket := admintest.Serve(t, admin.GatewayRole, &admintest.Gateway{OnDrain: func(context.Context) error { return errors.New("no other gateway") }}).Socket
+	wantEqual(t, command(t, gatewayRole, "drain", "--admin", socket), outcome{exitFailure, "", "eoibgw: no other gateway\n"})
+}
+
+func TestPing(t *testing.T) {
+	socket := admintest.Serve(t, admin.HostRole, &admintest.Host{}).Socket
+	ping := func(target, timeout string) outcome {
+		return command(t, hostRole, "ping", target, "-c", "2", "-i", "0", "-W", timeout, "--admin", socket)
+	}
+	wantEqual(t, ping("gateway", "1m"), outcome{0, `reply from gw1 (LID 1, fe80::1): seq=1 time=0.042 ms
+reply from gw1 (LID 1, fe80::1): seq=2 time=0.042 ms
+2 sent, 2 received; min/avg/max 0.042/0.042/0.042 ms
+`, ""})
+	wantEqual(t, ping("n1/a&b", "1m"), outcome{exitFailure, "", "eoibhost: nobody is known as n1/a&b\n"})
+	silent := ping("silent", "10ms")
+	if silent.status != exitFailure || strings.Count(silent.stdout, "no reply") != 2 || !strings.Contains(silent.stderr, "2 sent, 0 received") {
+		t.Errorf("%+v", silent)
+	}
+}
+
+func TestDoctorFailsIfACheckDoes(t *testing.T) {
+	got := command(t, hostRole, "doctor", "--json", "--fabric", "sim:"+t.TempDir(), "--pkey", "0x8123")
+	var checks []doctor.Check
+	if err := json.Unmarshal([]byte(got.stdout), &checks); err != nil || got.status != exitFailure || !strings.HasSuffix(got.stderr, "begin with pkey\n") {
+		t.Errorf("%+v: %v", got, err)
+	}
+}

@@ -1,0 +1,147 @@
+package cli
+
+import (
+	"bytes"
+	"encoding"
+	"errors"
+	"fmt"
+	"reflect"
+	"strconv"
+	"strings"
+
+	"github.com/pelletier/go-toml/v2/unstable"
+
+	"eoib/eth"
+	"eoib/ib"
+	"eoib/settings"
+)
+
+func isTable(t reflect.Type) bool {
+	return t.Kind() == reflect.Struct && !reflect.PointerTo(t).Implements(reflect.TypeFor[encoding.TextUnmarshaler]())
+}
+
+func isTableList(t reflect.Type) bool { return t.Kind() == reflect.Slice && isTable(t.Elem()) }
+
+// setValue stores one value, or says how to write it.
+func setValue(field reflect.Value, node *unstable.Node) error {
+	if field.Kind() == reflect.Pointer {
+		field.Set(reflect.New(field.Type().Elem()))
+		field = field.Elem()
+	}
+	if parser, ok := reflect.TypeAssert[encoding.TextUnmarshaler](field.Addr()); ok {
+		text, err := textFor(parser, node)
+		if err != nil {
+			return err
+		}
+		return parser.UnmarshalText(text)
+	}
+	switch field.Kind() {
+	case reflect.String:
+		if node.Kind != unstable.String {
+			return errWantText
+		}
+		field.SetString(string(node.Data))
+	case reflect.Bool:
+		if node.Kind != unstable.Bool {
+			return errors.New("want true or false, without quotes")
+		}
+		field.SetBool(string(node.Data) == "true")
+	default:
+		return setNumber(field, node)
+	}
+	return nil
+}
+
+var errWantText = errors.New("want one text, in quotes")
+
+// textFor returns a value as it was written. A bare decimal passes only where it
+// cannot be taken for hex.
+func textFor(parser encoding.TextUnmarshaler, node *unstable.Node) ([]byte, error) {
+	if node.Kind == unstable.String {
+		return node.Data, nil
+	}
+	isInteger, digits := node.Kind == unstable.Integer, bytes.ReplaceAll(node.Data, []byte("_"), nil)
+	switch parser.(type) {
+	case *eth.VLANSet:
+		if node.Kind == unstable.Array {
+			return joinTexts(parser, children(node))
+		}
+		if isInteger {
+			return digits, nil
+		}
+	case *settings.Duration:
+		if isInteger || node.Kind == unstable.Float {
+			return digits, nil
+		}
+	case *ib.PKey:
+		if isInteger && !bytes.HasPrefix(digits, []byte("0x")) {
+			return nil, fmt.Errorf("%s could be decimal or hex: write it in hex with 0x, as in 0x8001", node.Data)
+		}
+	}
+	if isInteger && bytes.HasPrefix(digits, []byte("0x")) {
+		return digits, nil
+	}
+	return nil, errWantText
+}
+
+func joinTexts(parser encoding.TextUnmarshaler, items []*unstable.Node) ([]byte, error) {
+	texts := make([][]byte, len(items))
+	for i, item := range items {
+		if item.Kind == unstable.Array {
+			return nil, errors.New("want one list, not a list of lists")
+		}
+		var err error
+		if texts[i], err = textFor(parser, item); err != nil {
+			return nil, err
+		}
+	}
+	return bytes.Join(texts, []byte(",")), nil
+}
+
+func setNumber(field reflect.Value, node *unstable.Node) error {
+	if node.Kind != unstable.Integer {
+		return errors.New("want a whole number, without quotes")
+	}
+	n, err := strconv.ParseInt(string(node.Data), 0, 64)
+	switch {
+	case err == nil && field.CanInt() && !field.OverflowInt(n):
+		field.SetInt(n)
+	case err == nil && field.CanUint() && n >= 0 && !field.OverflowUint(uint64(n)):
+		field.SetUint(uint64(n))
+	default:
+		return fmt.Errorf("%s is out of range", node.Data)
+	}
+	return nil
+}
+
+// nearest returns the key that name is a slip of the hand for.
+func nearest(name string, keys []string) (near string, ok bool) {
+	plain := strings.NewReplacer("_", "", "-", "")
+	name = plain.Replace(strings.ToLower(name))
+	limit := min(len(name)/2, 3)
+	for _, key := range keys {
+		if slips := editDistance(name, plain.Replace(key)); slips < limit {
+			near, ok, limit = key, true, slips
+		}
+	}
+	return near, ok
+}
+
+// editDistance is Levenshtein's.
+func editDistance(a, b string) int {
+	row := make([]int, len(b)+1)
+	for j := range row {
+		row[j] = j
+	}
+	for i := range len(a) {
+		diagonal := row[0]
+		row[0]++
+		for j := range len(b) {
+			if a[i] != b[j] {
+				diagonal++
+			}
+			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
+		}
+	}
+	return row[len(b)]
+}

@@ -1,0 +1,187 @@
+package doctor
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"strings"
+
+	"eoib/ctrlproto"
+	"eoib/ib"
+	"eoib/internal/fabric"
+	"eoib/internal/fabric/sa"
+	"eoib/internal/fabric/verbs"
+	"eoib/internal/vport"
+)
+
+var errNoPort = errors.New("not checked, since no port is open: cure device first")
+
+// patient is a port, as far as it could be reached. Where libibverbs cannot open
+// it, libibumad may still tell its state and talk to the subnet administrator.
+type patient struct {
+	Options
+	port    fabric.Port // nil with portErr
+	portErr error
+	sa      fabric.SA // nil with saErr
+	saErr   error
+	attrs   *fabric.Attrs
+	close   func()
+}
+
+func examine(o Options) *patient {
+	p := &patient{Options: o, close: func() {}}
+	if p.port, p.portErr = vport.OpenPort(o.Fabric, o.GIDIndex); p.portErr == nil {
+		p.sa, p.close = p.port, func() { _ = p.port.Close() } // the findings stand either way
+		var attrs fabric.Attrs
+		if attrs, p.portErr = p.port.Attrs(); p.portErr == nil {
+			p.attrs = &attrs
+		}
+		return p
+	}
+	if p.isSimulated() {
+		p.saErr = errNoPort
+		return p
+	}
+	client, err := sa.Open(o.Fabric.Device, int(o.Fabric.Port))
+	if p.saErr = err; err != nil {
+		return p
+	}
+	p.sa, p.close = client, func() { _ = client.Close() }
+	if port, err := client.Port(); err == nil {
+		p.attrs = &fabric.Attrs{
+			State: fabric.State(port.State.String()), Link: fabric.InfiniBand,
+			LID: port.LID, LMC: port.LMC, SMLID: port.SMLID, GID: port.GID, PKeys: port.PKeys,
+		}
+	}
+	return p
+}
+
+func (p *patient) isSimulated() bool { return p.Fabric.SimDir != "" }
+
+func (p *patient) isRoCE() bool { return p.attrs != nil && p.attrs.Link == fabric.RoCE }
+
+func (p *patient) device() (string, error) {
+	if p.portErr != nil {
+		return "", p.portErr
+	}
+	if p.isSimulated() {
+		return p.port.Name(), nil
+	}
+	var found []string
+	for _, port := range verbs.Ports() {
+		found = append(found, port.String())
+	}
+	return fmt.Sprintf("using %s; found %s", p.port.Name(), strings.Join(found, ", ")), nil
+}
+
+// known makes a check of the port's attributes.
+func (p *patient) known(check func(fabric.Attrs) (string, error)) func() (string, error) {
+	return func() (string, error) {
+		if p.attrs == nil {
+			return "", errNoPort
+		}
+		return check(*p.attrs)
+	}
+}
+
+const startManager = "start a subnet manager, such as opensm, on one node or switch"
+
+func portState(a fabric.Attrs) (string, error) {
+	switch {
+	case a.State == fabric.Active:
+		return string(a.State), nil
+	case a.Link == fabric.RoCE:
+		return "", fmt.Errorf("%s: check the cable, and bring the port's Ethernet interface up", a.State)
+	case a.State == fabric.Down:
+		return "", errors.New("down: check the cable and the switch's port")
+	}
+	return "", fmt.Errorf("%s, so there is a link but nothing has activated it: %s", a.State, startManager)
+}
+
+func linkLayer(a fabric.Attrs) (string, error) {
+	if a.Mbps == 0 {
+		return string(a.Link), nil
+	}
+	return fmt.Sprintf("%s, %g Gb/s of data", a.Link, float64(a.Mbps)/1000), nil
+}
+
+func address(a fabric.Attrs) (string, error) {
+	switch {
+	case a.Link == fabric.RoCE && a.GID.IsUnicast():
+		return fmt.Sprintf("RoCE has no LIDs; GID %s", a.GID), nil
+	case a.Link == fabric.RoCE:
+		return "", errors.New("the RoCE port has no GID: give its Ethernet interface an IP address, or pick another --gid-index")
+	case !a.LID.IsUnicast():
+		return "", errors.New("the port has no LID: " + startManager)
+	}
+	return fmt.Sprintf("LID %d, LMC %d, GUID %s, GID %s", a.LID, a.LMC, a.GID.GUID(), a.GID), nil
+}
+
+func subnetManager(a fabric.Attrs) (string, error) {
+	switch {
+	case a.Link == fabric.RoCE:
+		return "RoCE needs none", nil
+	case !a.SMLID.IsUnicast():
+		return "", errors.New("the port knows of none: " + startManager)
+	}
+	return fmt.Sprintf("last seen at LID %d", a.SMLID), nil
+}
+
+func (p *patient) partition(a fabric.Attrs) (string, error) {
+	index, err := a.PKeys.Find(p.PKey)
+	if err != nil {
+		return "", err
+	}
+	membership := "a full member"
+	if !a.PKeys[index].IsFull() {
+		membership = "a limited member, which will do for a host but not for a gateway"
+	}
+	return fmt.Sprintf("%s at index %d, %s", a.PKeys[index], index, membership), nil
+}
+
+func mtu(a fabric.Attrs) (string, error) {
+	switch {
+	case a.MTU == 0: // libibumad does not tell
+		return "", errNoPort
+	case !a.MTU.IsUsable():
+		return "", fmt.Errorf("%d is below the %d that EoIB needs: raise it at the subnet manager or, on RoCE, set the Ethernet interface's MTU to 1500 or more", a.MTU, ib.MTU1024)
+	case a.MTU < ib.MTU2048:
+		return fmt.Sprintf("%d; a gateway on a port with more needs --fabric-mtu %[1]d", a.MTU), nil
+	}
+	return fmt.Sprint(a.MTU), nil
+}
+
+// trialJoin uses a group of its own, since leaving one takes the whole port out.
+func (p *patient) trialJoin(ctx context.Context) (string, error) {
+	switch {
+	case p.isRoCE():
+		return "RoCE needs none", nil
+	case p.saErr != nil:
+		return "", p.saErr
+	}
+	want := ib.Group{MGID: ib.MGID{0xFF, 0x12, 0xE0, 0x1B, 6: 0xEF}, PKey: p.PKey.Full(), QKey: ctrlproto.ControlQKey, MTU: ib.MTU1024, Rate: ib.Rate2500M}
+	binary.BigEndian.PutUint16(want.MGID[4:], uint16(want.PKey))
+	_, _ = rand.Read(want.MGID[8:]) // it never fails
+	group, err := p.sa.Join(ctx, want)
+	if err != nil {
+		return "", err
+	}
+	if err := p.sa.Leave(context.WithoutCancel(ctx), group); err != nil {
+		return "", err
+	}
+	return fmt.Sprintf("joined and left %s, MLID %#x", group.MGID, group.MLID), nil
+}
+
+func (p *patient) trialQP(a fabric.Attrs) (string, error) {
+	if p.portErr != nil {
+		return "", errNoPort
+	}
+	index, _ := a.PKeys.Find(p.PKey) // a missing key is the finding of pkey
+	qp, err := p.port.OpenQP(fabric.QPConfig{QKey: ctrlproto.ControlQKey, PKeyIndex: index, Memory: int(ib.MTU4096), SendDepth: 1, RecvDepth: 1})
+	if err != nil {
+		return "", err
+	}
+	return "made one with a controlled Q_Key", qp.Close()
+}
