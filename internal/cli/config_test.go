@@ -169,6 +169,8 @@ func TestFaultsNameTheirLine(t *testing.T) {
 		"[defaults]\n[defaults]":           "3: defaults: it clashes with the same key on line 2",
 		"\nname = gw1\n\n":                 "3: this is not TOML",
 		"name = 'gw1":                      "2: this is not TOML",
+		"name =\u00a0'gw1'":                "2: this is not TOML: U+00A0",
+		"name = “gw1”":                     "2: this is not TOML: U+201C",
 		"name = 1":                         "2: name: want one text, in quotes",
 		"pkey = 8001":                      "2: pkey: 8001 could be decimal or hex",
 		"pkey = 0x18001":                   `2: pkey: "0x18001" is not a P_Key`,

@@ -8,6 +8,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/pelletier/go-toml/v2/unstable"
 
@@ -54,11 +55,19 @@ func decode[T any](name string, text []byte, into *T) (*document, error) {
 		}
 	}
 	if syntax, ok := errors.AsType[*unstable.ParserError](parser.Error()); ok {
-		// The highlight is a slice of text, so their capacities end at one byte.
-		start := min(max(cap(text)-cap(syntax.Highlight), 0), len(text))
-		return nil, d.fault(uint32(start)+1, fmt.Errorf(`this is not TOML (%s): write key = "text", with the quotes, or key = 123`, syntax.Message))
+		return nil, d.explain(syntax)
 	}
 	return d, parser.Error()
+}
+
+func (d *document) explain(syntax *unstable.ParserError) error {
+	// The highlight is a slice of the text, so their capacities end at one byte.
+	offset := min(max(cap(d.text)-cap(syntax.Highlight), 0), len(d.text))
+	why := syntax.Message + `; write key = "text", with the quotes, or key = 123`
+	if r, size := utf8.DecodeRune(d.text[offset:]); size > 1 { // pasted from a page or a word processor
+		why = fmt.Sprintf("%#U cannot be here; retype it as a plain space, quote or hyphen", r)
+	}
+	return d.fault(uint32(offset)+1, errors.New("this is not TOML: "+why))
 }
 
 // header opens the table that a line such as [defaults] or [[host]] names.

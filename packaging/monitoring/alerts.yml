@@ -1,0 +1,49 @@
+# Prometheus alert rules for eoibgw and eoibhost. The first assumes that the
+# names of their scrape jobs begin with "eoib".
+groups:
+  - name: eoib
+    rules:
+      - alert: EoIBDaemonDown
+        expr: up{job=~"eoib.*"} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} does not answer; see its journal."
+
+      # The state is left out of the alert, so that a change of it does not restart the clock.
+      - alert: EoIBNotForwarding
+        expr: max without (state) (eoib_state{state="forwarding"}) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.interface }} on {{ $labels.instance }} is not forwarding; status says why."
+
+      - alert: EoIBHostsRefused
+        expr: eoib_refused_vnics > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} turns vNICs away ({{ $labels.reason }}); see eoibgw hosts."
+
+      # Over 10 drops a second, and over 1% of the traffic.
+      - alert: EoIBDropping
+        expr: >
+          sum without (reason) (rate(eoib_drops_total[5m])) > 10
+          and sum without (reason) (rate(eoib_drops_total[5m])) > 0.01 * sum without (direction) (rate(eoib_frames_total[5m]))
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.interface }} on {{ $labels.instance }} drops over 1% of its frames; status has the reasons."
+
+      - alert: EoIBMACFlapping
+        expr: rate(eoib_drops_total{reason="mac_flap"}[5m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "A MAC keeps moving behind {{ $labels.instance }}; look for a loop or a duplicate address."
+
+      - alert: EoIBPortErrors
+        expr: increase(eoib_port_statistics_total{name=~"symbol_error|link_downed|link_error_recovery|port_rcv_errors"}[15m]) > 5
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.name }} is rising on {{ $labels.port }} of {{ $labels.instance }}; check the cable."

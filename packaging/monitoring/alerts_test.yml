@@ -1,0 +1,106 @@
+# promtool test rules alerts_test.yml
+rule_files: [alerts.yml]
+tests:
+  - name: a daemon stops, and another job is not ours
+    interval: 1m
+    input_series:
+      - series: 'up{job="eoibgw",instance="gw"}'
+        values: 1 1 0 0 0
+      - series: 'up{job="node",instance="n1"}'
+        values: 0x4
+    alert_rule_test:
+      - {eval_time: 2m, alertname: EoIBDaemonDown, exp_alerts: []}
+      - eval_time: 3m
+        alertname: EoIBDaemonDown
+        exp_alerts:
+          - exp_labels: {severity: critical, job: eoibgw, instance: gw}
+            exp_annotations:
+              summary: "gw does not answer; see its journal."
+
+  - name: one vNIC loses its gateway, and another only fails over
+    interval: 1m
+    input_series:
+      - series: 'eoib_state{instance="n1",interface="eoib0",state="forwarding"}'
+        values: 1 1 0 0 0
+      - series: 'eoib_state{instance="n1",interface="eoib1",state="forwarding"}'
+        values: 1 1 1 0 1
+      - series: 'eoib_state{instance="n1",interface="eoib1",state="refused"}'
+        values: 0x4
+    alert_rule_test:
+      - {eval_time: 2m, alertname: EoIBNotForwarding, exp_alerts: []}
+      - eval_time: 3m
+        alertname: EoIBNotForwarding
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: n1, interface: eoib0}
+            exp_annotations:
+              summary: "eoib0 on n1 is not forwarding; status says why."
+
+  - name: a host stays refused
+    interval: 1m
+    input_series:
+      - series: 'eoib_refused_vnics{instance="gw",reason="wrong-key"}'
+        values: 1x20
+    alert_rule_test:
+      - {eval_time: 10m, alertname: EoIBHostsRefused, exp_alerts: []}
+      - eval_time: 16m
+        alertname: EoIBHostsRefused
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: gw, reason: wrong-key}
+            exp_annotations:
+              summary: "gw turns vNICs away (wrong-key); see eoibgw hosts."
+
+  - name: drops matter only when they are many and a real share
+    interval: 1m
+    input_series:
+      - series: 'eoib_drops_total{instance="lossy",interface="eoib0",reason="storm"}'
+        values: 0+6000x20
+      - series: 'eoib_drops_total{instance="busy",interface="eoib0",reason="storm"}'
+        values: 0+6000x20
+      - series: 'eoib_drops_total{instance="idle",interface="eoib0",reason="storm"}'
+        values: 0+60x20
+      - series: 'eoib_frames_total{instance="lossy",interface="eoib0",direction="to_fabric"}'
+        values: 0+60000x20
+      - series: 'eoib_frames_total{instance="busy",interface="eoib0",direction="to_fabric"}'
+        values: 0+6000000x20
+      - series: 'eoib_frames_total{instance="idle",interface="eoib0",direction="to_fabric"}'
+        values: 0+60x20
+    alert_rule_test:
+      - {eval_time: 5m, alertname: EoIBDropping, exp_alerts: []}
+      - eval_time: 16m
+        alertname: EoIBDropping
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: lossy, interface: eoib0}
+            exp_annotations:
+              summary: "eoib0 on lossy drops over 1% of its frames; status has the reasons."
+
+  - name: a MAC flaps
+    interval: 1m
+    input_series:
+      - series: 'eoib_drops_total{instance="gw",reason="mac_flap"}'
+        values: 0+5x20
+      - series: 'eoib_drops_total{instance="gw",reason="runt"}'
+        values: 0+5x20
+    alert_rule_test:
+      - {eval_time: 5m, alertname: EoIBMACFlapping, exp_alerts: []}
+      - eval_time: 16m
+        alertname: EoIBMACFlapping
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: gw, reason: mac_flap}
+            exp_annotations:
+              summary: "A MAC keeps moving behind gw; look for a loop or a duplicate address."
+
+  - name: a cable goes bad
+    interval: 1m
+    input_series:
+      - series: 'eoib_port_statistics_total{instance="n1",port="mlx5_0:1",name="symbol_error"}'
+        values: 7x10 7+4x10
+      - series: 'eoib_port_statistics_total{instance="n1",port="mlx5_0:1",name="port_rcv_packets"}'
+        values: 0+1000x20
+    alert_rule_test:
+      - {eval_time: 10m, alertname: EoIBPortErrors, exp_alerts: []}
+      - eval_time: 18m
+        alertname: EoIBPortErrors
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: n1, port: "mlx5_0:1", name: symbol_error}
+            exp_annotations:
+              summary: "symbol_error is rising on mlx5_0:1 of n1; check the cable."

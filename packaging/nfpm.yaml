@@ -1,0 +1,40 @@
+# scripts/package fills in the variables. STAGE is a tree of the built files.
+name: eoib
+arch: ${ARCH}
+version: ${VERSION}
+version_schema: none
+section: net
+maintainer: The eoib authors
+license: MIT
+description: |
+  Ethernet over InfiniBand gateway and host agent
+  eoibgw joins an Ethernet LAN to an InfiniBand fabric, and eoibhost gives each
+  host on the fabric an Ethernet interface on that LAN.
+recommends: [rdma-core]
+overrides:
+  deb:
+    depends: [libc6, libibverbs1, ibverbs-providers, libibumad3]
+  rpm:
+    depends: [glibc, libibverbs, libibumad]
+scripts:
+  postinstall: packaging/hooks/reload-units
+  preremove: packaging/hooks/stop-units
+  postremove: packaging/hooks/reload-units
+umask: 0o022
+contents:
+  - {src: "${STAGE}/bin/*", dst: /usr/bin/, expand: true}
+  - {src: "${STAGE}/*.8.gz", dst: /usr/share/man/man8/, expand: true}
+  - {src: "${STAGE}/bash/*", dst: /usr/share/bash-completion/completions/, expand: true}
+  - {src: "${STAGE}/fish/*", dst: /usr/share/fish/vendor_completions.d/, expand: true}
+  - {src: "${STAGE}/zsh/*", dst: /usr/share/zsh/vendor-completions/, expand: true, packager: deb}
+  - {src: "${STAGE}/zsh/*", dst: /usr/share/zsh/site-functions/, expand: true, packager: rpm}
+  - {src: packaging/systemd/*.service, dst: /usr/lib/systemd/system/}
+  - {src: packaging/systemd/*.link, dst: /usr/lib/systemd/network/}
+  - {dst: /etc/eoib, type: dir}
+  - {src: packaging/examples/*.toml, dst: /etc/eoib/, type: config|noreplace}
+  - {dst: /usr/share/eoib, type: dir}
+  - {src: packaging/monitoring/alerts.yml, dst: /usr/share/eoib/}
+  - {src: packaging/monitoring/dashboard.json, dst: /usr/share/eoib/}
+  - {dst: /usr/share/doc/eoib, type: dir}
+  - {src: docs/*.md, dst: /usr/share/doc/eoib/}
+  - {src: LICENSE, dst: /usr/share/doc/eoib/copyright}
