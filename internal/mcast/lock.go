@@ -1,0 +1,109 @@
+package mcast
+
+import (
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"eoib/ib"
+)
+
+var errBusy = errors.New("another process is leaving the group")
+
+// lockDir holds a file for each group that a port may be in.
+type lockDir struct {
+	path string
+	port ib.GUID
+}
+
+func (d lockDir) prefix() string { return "group-" + d.port.String() + "-" }
+
+func (d lockDir) lock(mgid ib.MGID) *groupLock {
+	return &groupLock{path: filepath.Join(d.path, d.prefix()+hex.EncodeToString(mgid[:]))}
+}
+
+func (d lockDir) list() (groups []ib.MGID) {
+	entries, _ := os.ReadDir(d.path) // the first join reports what is wrong with it
+	for _, entry := range entries {
+		digits, ours := strings.CutPrefix(entry.Name(), d.prefix())
+		if mgid, err := hex.DecodeString(digits); ours && err == nil && len(mgid) == len(ib.MGID{}) {
+			groups = append(groups, ib.MGID(mgid))
+		}
+	}
+	return groups
+}
+
+// groupLock is shared by those who want a group, and held alone by the one who
+// leaves it. Nothing here waits.
+type groupLock struct {
+	path string
+	file *os.File // open while the lock is shared
+}
+
+func (l *groupLock) share() error {
+	if l.file != nil {
+		return nil
+	}
+	err := os.MkdirAll(filepath.Dir(l.path), 0o755)
+	if err == nil {
+		l.file, err = os.OpenFile(l.path, os.O_RDONLY|os.O_CREATE|unix.O_NOFOLLOW, 0o600)
+	}
+	if err == nil {
+		err = l.try(unix.LOCK_SH)
+	}
+	if err != nil {
+		l.close()
+		return fmt.Errorf("share a group with the port's other processes: %w", err)
+	}
+	return nil
+}
+
+// try also fails with errBusy if a leaver has unlinked the file since it was opened.
+func (l *groupLock) try(how int) error {
+	var stat unix.Stat_t
+	err := unix.Flock(int(l.file.Fd()), how|unix.LOCK_NB)
+	if err == nil {
+		err = unix.Fstat(int(l.file.Fd()), &stat)
+	}
+	if errors.Is(err, unix.EWOULDBLOCK) || err == nil && stat.Nlink == 0 {
+		return errBusy
+	}
+	return err
+}
+
+// release gives up this holder's share, and calls leave if it was the last. If
+// it succeeds, the port has left, or a holder remains that will see to it.
+func (l *groupLock) release(leave func() error) error {
+	// Having shared the lock proves that any other leave comes after our joins.
+	if err := l.share(); err != nil {
+		return err
+	}
+	defer l.close()
+	// Each lets go before it tries, so of two that go at once, one succeeds.
+	l.unlock()
+	if err := l.try(unix.LOCK_EX); errors.Is(err, errBusy) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if err := leave(); err != nil {
+		return err
+	}
+	return os.Remove(l.path)
+}
+
+// unlock does not leave it to Close: a child between fork and exec shares the file.
+func (l *groupLock) unlock() { _ = unix.Flock(int(l.file.Fd()), unix.LOCK_UN) }
+
+func (l *groupLock) close() {
+	if l.file != nil {
+		l.unlock()
+		_ = l.file.Close()
+		l.file = nil
+	}
+}
