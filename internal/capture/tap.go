@@ -1,0 +1,145 @@
+// Package capture shows what a daemon's queue pairs send and receive, which
+// tcpdump cannot see. It rebuilds the InfiniBand packets from what verbs tell
+// of them, and writes them in a form that Wireshark reads.
+package capture
+
+import (
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"eoib/ib"
+	"eoib/internal/fabric"
+)
+
+// Local is what a packet's headers hold of the QP at this end.
+type Local struct {
+	LID  ib.LID
+	GID  ib.GID
+	PKey ib.PKey
+	QKey ib.QKey
+}
+
+// Tap joins any number of QPs to any number of streams. The zero Tap is ready.
+type Tap struct {
+	mu       sync.Mutex                 // held to replace backlogs
+	backlogs atomic.Pointer[[]*backlog] // one for each stream; nil if none
+}
+
+func (t *Tap) edit(change func([]*backlog) []*backlog) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	var list []*backlog
+	if old := t.backlogs.Load(); old != nil {
+		list = slices.Clone(*old)
+	}
+	if list = change(list); len(list) == 0 {
+		t.backlogs.Store(nil)
+	} else {
+		t.backlogs.Store(&list)
+	}
+}
+
+// Wrap returns qp with its traffic recorded. While a stream runs, the QP's
+// owner calls local once a batch.
+func (t *Tap) Wrap(qp fabric.QP, local func() Local) fabric.QP {
+	return &tapped{QP: qp, tap: t, local: local}
+}
+
+// unknownGroup is the destination of multicast that arrives at a QP with
+// several groups, since a completion does not say which. No group has this address.
+var unknownGroup = ib.Addr{LID: 0xFFFF, QPN: ib.MulticastQPN, GID: ib.GID{0xFF}}
+
+type tapped struct {
+	fabric.QP
+	tap   *Tap
+	local func() Local
+
+	mu     sync.Mutex
+	groups []ib.Addr
+}
+
+func addressOf(g ib.Group) ib.Addr {
+	return ib.Addr{LID: g.MLID, QPN: ib.MulticastQPN, GID: ib.GID(g.MGID)}
+}
+
+func (q *tapped) Attach(g ib.Group) error { return q.note(g, true, q.QP.Attach(g)) }
+func (q *tapped) Detach(g ib.Group) error { return q.note(g, false, q.QP.Detach(g)) }
+
+func (q *tapped) note(g ib.Group, attached bool, err error) error {
+	if err != nil {
+		return err
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.groups = slices.DeleteFunc(q.groups, func(a ib.Addr) bool { return a == addressOf(g) })
+	if attached {
+		q.groups = append(q.groups, addressOf(g))
+	}
+	return nil
+}
+
+func (q *tapped) group() ib.Addr {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if len(q.groups) == 1 {
+		return q.groups[0]
+	}
+	return unknownGroup
+}
+
+func (q *tapped) Post(sends []ib.Send) error {
+	backlogs := q.tap.backlogs.Load()
+	if backlogs == nil {
+		return q.QP.Post(sends)
+	}
+	r, self := q.start(true) // before the answer can be recorded
+	if err := q.QP.Post(sends); err != nil {
+		return err
+	}
+	for _, b := range *backlogs {
+		b.fill(func() {
+			for i := range sends {
+				s := &sends[i]
+				route := s.Handle.Route()
+				r.From, r.To = self, ib.Addr{LID: route.LID, QPN: s.QPN, GID: route.GID}
+				r.Global, r.SL, r.Tag = route.Global, route.SL, s.Tag
+				b.add(&r, s.Head, s.Payload)
+			}
+		})
+	}
+	return nil
+}
+
+func (q *tapped) Receive(into []ib.Received) (int, error) {
+	n, err := q.QP.Receive(into)
+	if backlogs := q.tap.backlogs.Load(); backlogs != nil && n > 0 {
+		q.recordArrivals(*backlogs, into[:n])
+	}
+	return n, err
+}
+
+func (q *tapped) recordArrivals(backlogs []*backlog, arrivals []ib.Received) {
+	r, self := q.start(false)
+	group := q.group()
+	for _, b := range backlogs {
+		b.fill(func() {
+			for i := range arrivals {
+				a := &arrivals[i]
+				if r.From, r.To = a.From, self; a.Multicast {
+					r.To = group
+				}
+				r.Global, r.SL, r.Tag = a.From.GID != ib.GID{}, a.SL, a.Tag
+				b.add(&r, a.Payload, nil)
+			}
+		})
+	}
+}
+
+// start returns what a batch's records have in common, and this end's address.
+func (q *tapped) start(sent bool) (record, ib.Addr) {
+	l := q.local()
+	return record{Packet: ib.Packet{PKey: l.PKey, QKey: l.QKey}, time: time.Now(), sent: sent},
+		ib.Addr{LID: l.LID, QPN: q.Number(), GID: l.GID}
+}
