@@ -186,3 +186,24 @@ func TestExitFreesTheSimulatorsSlot(t *testing.T) {
 		p.stop()
 	}
 }
+
+func TestRestartErasesGroups(t *testing.T) {
+	s := ibsim.Start(t, ibsim.Config{})
+	a, want := startProcess(t, s, ibsim.A), wanted(1, ib.DefaultPKey)
+	old, err := a.group("Join", want)
+	must(t, err)
+	s.StopManager()
+	s.StartManager()
+	_, err = a.group("Verify", old)
+	wantError(t, err, "no such record")
+	_, err = a.group("Leave", old)
+	must(t, err)
+
+	_, err = a.group("Join", wanted(2, ib.DefaultPKey)) // which takes the old MLID
+	must(t, err)
+	g, err := a.group("Join", want)
+	if must(t, err); g.MLID == old.MLID {
+		t.Errorf("the MLID is still %#x", g.MLID)
+	}
+	must(t, shown(s, g, ibsim.A))
+}

@@ -19,8 +19,8 @@ import (
 const serveArgument = "serve-node"
 
 func TestMain(m *testing.M) {
-	if len(os.Args) == 3 && os.Args[1] == serveArgument {
-		if err := serve(os.Args[2]); err != nil {
+	if len(os.Args) == 2 && os.Args[1] == serveArgument {
+		if err := serve(); err != nil {
 			fmt.Fprintln(os.Stderr, err)
 			sa.Exit(1)
 		}
@@ -34,7 +34,7 @@ type streams struct {
 	io.WriteCloser
 }
 
-func serve(lockDir string) error {
+func serve() error {
 	client, err := sa.Open("", 0)
 	if err != nil {
 		return err
@@ -89,7 +89,7 @@ type process struct {
 func startProcess(t *testing.T, s *ibsim.Subnet, on ibsim.Node) *process {
 	self, err := os.Executable()
 	must(t, err)
-	cmd := s.Command(on, self, serveArgument, "locks-"+on.String())
+	cmd := s.Command(on, self, serveArgument)
 	cmd.Stderr = t.Output()
 	cmd.Env = append(os.Environ(), "GORACE=atexit_sleep_ms=0")
 	in, err := cmd.StdinPipe()
