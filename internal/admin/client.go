@@ -9,7 +9,9 @@ import (
 	"io/fs"
 	"net"
 	"net/http"
+	"net/http/httptrace"
 	"net/url"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -56,9 +58,30 @@ func (c *Client) Ping(ctx context.Context, target string) (Pong, error) {
 	return call[Pong](ctx, c, http.MethodPost, "ping?target="+url.QueryEscape(target))
 }
 
-// Capture returns a pcap stream, which ends with ctx or with the daemon.
-func (c *Client) Capture(ctx context.Context) (io.ReadCloser, error) {
-	return c.open(ctx, http.MethodGet, "capture")
+// Capture is a pcap stream.
+type Capture struct {
+	io.ReadCloser
+	trailer http.Header
+}
+
+// Lost is how many packets the reader was too slow for. It is known at the end.
+func (c Capture) Lost() uint64 {
+	lost, _ := strconv.ParseUint(c.trailer.Get(lostTrailer), 10, 64)
+	return lost
+}
+
+// Capture starts a stream of count packets, or with 0 of any number. When ctx
+// or the daemon ends, so does the stream, after a whole packet.
+func (c *Client) Capture(ctx context.Context, count uint32) (Capture, error) {
+	// Half a hang-up ends the daemon's side of the request, and lets it finish writing.
+	var conn *net.UnixConn
+	trace := &httptrace.ClientTrace{GotConn: func(got httptrace.GotConnInfo) { conn = got.Conn.(*net.UnixConn) }}
+	response, err := c.open(httptrace.WithClientTrace(context.WithoutCancel(ctx), trace), http.MethodGet, fmt.Sprint("capture?count=", count))
+	if err != nil {
+		return Capture{}, err
+	}
+	context.AfterFunc(ctx, func() { _ = conn.CloseWrite() }) // the stream may be over already
+	return Capture{response.Body, response.Trailer}, nil
 }
 
 func report[T any](ctx context.Context, c *Client, command string) (T, error) {
@@ -68,18 +91,18 @@ func report[T any](ctx context.Context, c *Client, command string) (T, error) {
 }
 
 func call[T any](ctx context.Context, c *Client, method, command string) (result T, err error) {
-	body, err := c.open(ctx, method, command)
+	response, err := c.open(ctx, method, command)
 	if err != nil {
 		return result, err
 	}
-	defer body.Close() //nolint:errcheck // it was only read
-	if err := json.NewDecoder(body).Decode(&result); err != nil {
+	defer response.Body.Close() //nolint:errcheck // it was only read
+	if err := json.NewDecoder(response.Body).Decode(&result); err != nil {
 		return result, fmt.Errorf("read the answer from %s: %w", c.path, err)
 	}
 	return result, nil
 }
 
-func (c *Client) open(ctx context.Context, method, command string) (io.ReadCloser, error) {
+func (c *Client) open(ctx context.Context, method, command string) (*http.Response, error) {
 	request, err := http.NewRequestWithContext(ctx, method, "http://daemon/"+command, nil)
 	if err != nil {
 		return nil, err
@@ -93,7 +116,7 @@ func (c *Client) open(ctx context.Context, method, command string) (io.ReadClose
 	case err != nil:
 		return nil, fmt.Errorf("no answer from the daemon on %s: %w", c.path, err)
 	case response.StatusCode == http.StatusOK:
-		return response.Body, nil
+		return response, nil
 	}
 	defer response.Body.Close() //nolint:errcheck // it was only read
 	reason, err := io.ReadAll(response.Body)

@@ -5,7 +5,11 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"strconv"
 )
+
+// lostTrailer follows a capture, with the number of packets that it missed.
+const lostTrailer = "Lost-Packets"
 
 // commands is what the socket serves. Captures and pings end with running.
 func (s *Server) commands(running context.Context, d Daemon) http.Handler {
@@ -13,9 +17,10 @@ func (s *Server) commands(running context.Context, d Daemon) http.Handler {
 	mux.HandleFunc("GET /status", func(w http.ResponseWriter, _ *http.Request) { reply(w, s.status(d), nil) })
 	mux.HandleFunc("GET /fdb", func(w http.ResponseWriter, _ *http.Request) { reply(w, listed(d.FDB()), nil) })
 	mux.HandleFunc("GET /capture", while(running, func(w http.ResponseWriter, r *http.Request) {
-		stream := flushing{w, http.NewResponseController(w)}
-		if err := d.Capture().Stream(r.Context(), stream); err != nil && r.Context().Err() == nil {
-			reply(w, struct{}{}, err)
+		count, _ := strconv.Atoi(r.FormValue("count")) // none means no limit
+		w.Header().Set("Trailer", lostTrailer)
+		if lost, err := d.Capture().Stream(r.Context(), flushing{w, http.NewResponseController(w)}, count); err == nil {
+			w.Header().Set(lostTrailer, strconv.FormatUint(lost, 10))
 		}
 	}))
 	if gateway, ok := d.(Gateway); ok {

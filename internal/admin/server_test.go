@@ -60,14 +60,22 @@ func TestDrainIsAnsweredAfterTheDaemonBeganToStop(t *testing.T) {
 	must(t, admin.NewClient(admin.GatewayRole, served.Socket).Drain(t.Context()))
 }
 
-func TestCaptureEndsCleanlyWithTheDaemon(t *testing.T) {
-	served := admintest.Serve(t, admin.HostRole, &admintest.Host{})
-	stream, err := admin.NewClient(admin.HostRole, served.Socket).Capture(t.Context())
-	must(t, err)
-	served.Stop()
-	const pcapHeaderLen = 24
-	if pcap, err := io.ReadAll(stream); errors.Join(err, stream.Close()) != nil || len(pcap) != pcapHeaderLen {
-		t.Errorf("got %x, %v", pcap, err)
+func TestCaptureEndsCleanly(t *testing.T) {
+	for _, interrupted := range []bool{false, true} {
+		served := admintest.Serve(t, admin.HostRole, &admintest.Host{})
+		ctx, interrupt := context.WithCancel(t.Context())
+		t.Cleanup(interrupt)
+		stream, err := admin.NewClient(admin.HostRole, served.Socket).Capture(ctx, 0)
+		must(t, err)
+		if interrupted {
+			interrupt()
+		} else {
+			served.Stop()
+		}
+		const pcapHeaderLen = 24
+		if pcap, err := io.ReadAll(stream); errors.Join(err, stream.Close()) != nil || len(pcap) != pcapHeaderLen {
+			t.Errorf("interrupted %v: got %x, %v", interrupted, pcap, err)
+		}
 	}
 }
 
