@@ -110,7 +110,8 @@ type Membership struct {
 	// gateway is lost, and through a move to another.
 	Ready bool
 	// Lost is set while the gateway does not answer. The table stays valid.
-	Lost bool
+	Lost     bool
+	UplinkUp bool
 }
 
 // Membership returns the host's standing.
@@ -119,7 +120,7 @@ func (h *Host) Membership() Membership {
 	if t == nil {
 		return Membership{}
 	}
-	return Membership{t.gateway.advert.name, t.gateway.endpoint, *t.ack.member, t.ack.terms, t.wish, t.ready, t.lost}
+	return Membership{t.gateway.advert.name, t.gateway.endpoint, *t.ack.member, t.ack.terms, t.wish, t.ready, t.lost, t.gateway.advert.uplinkUp}
 }
 
 // LastReply returns when the gateway last answered. It needs a membership.

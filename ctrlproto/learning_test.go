@@ -1,0 +1,124 @@
+package ctrlproto_test
+
+import (
+	"errors"
+	"testing"
+	"time"
+
+	"eoib/ctrlproto"
+	"eoib/eth"
+	"eoib/mactable"
+)
+
+func TestAMemberHasALimitAndOthersGoOn(t *testing.T) {
+	w, _, hosts := network(t, 2)
+	for i := range 1023 {
+		if err := w.AddGuest(hosts[0]).Speak(); err != nil {
+			t.Fatalf("guest %d: %v", i, err)
+		}
+	}
+	guest := w.AddGuest(hosts[0])
+	if err := guest.Speak(); !errors.Is(err, ctrlproto.ErrMACLimit) {
+		t.Fatalf("the 1,025th MAC: %v", err)
+	}
+	guest.Host = hosts[1]
+	if err := guest.Speak(); err != nil {
+		t.Fatal(err)
+	}
+	settled(t, w, time.Second)
+}
+
+func TestAFullTableReachesALateHostAndStillAdmitsIt(t *testing.T) {
+	w, _, hosts := network(t, 64)
+	for i := range 65536 - 64 {
+		if err := w.AddGuest(hosts[i%64]).Speak(); err != nil {
+			t.Fatalf("guest %d: %v", i, err)
+		}
+	}
+	for _, host := range hosts[1:] {
+		host.Paused = true // their copies would only cost time
+	}
+	late := w.AddHost().Start()
+	w.Run(2 * time.Second)
+	if _, entries := late.Host.Table().Size(); entries != 65537 {
+		t.Fatalf("it has %d entries", entries)
+	}
+	if err := w.AddGuest(late).Speak(); !errors.Is(err, ctrlproto.ErrMACLimit) {
+		t.Fatalf("past the gateway's limit: %v", err)
+	}
+}
+
+func TestAHostThatFallsBehindTheLogCollectsASnapshot(t *testing.T) {
+	w, gateway, hosts := network(t, 2)
+	hosts[1].Paused = true
+	guest := w.AddGuest(hosts[0])
+	for i := range 150_000 { // some 5,000 updates
+		key := mactable.MakeKey(1, eth.MAC{6, 0, 0, byte(i >> 16), byte(i >> 8), byte(i)})
+		if err := errors.Join(hosts[0].Broadcast(key), gateway.Gateway.SeenOnLAN(w.Now(), key)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if err := guest.Speak(); err != nil {
+		t.Fatal(err)
+	}
+	w.Run(100 * time.Millisecond)
+	hosts[1].Paused = false
+	settled(t, w, 5*time.Second)
+}
+
+func TestNoMemberTakesAnAssignedMAC(t *testing.T) {
+	_, _, hosts := network(t, 2)
+	for _, vlan := range []eth.VLAN{0, 100} {
+		if err := hosts[0].Broadcast(mactable.MakeKey(vlan, ownKey(hosts[1]).MAC())); !errors.Is(err, ctrlproto.ErrForeignMAC) {
+			t.Errorf("in VLAN %d: %v", vlan, err)
+		}
+	}
+}
+
+func TestARefreshRestoresOnlyTheAssignedMAC(t *testing.T) {
+	w, gateway, hosts := network(t, 1)
+	guest, g := w.AddGuest(hosts[0]), gateway.Gateway
+	if err := errors.Join(guest.Speak(), g.SeenOnLAN(w.Now(), guest.Key), g.SeenOnLAN(w.Now(), ownKey(hosts[0]))); err != nil {
+		t.Fatal(err)
+	}
+	if w.Run(2 * time.Second); g.Table().Lookup(ownKey(hosts[0])).Seat == nil || g.Table().Lookup(guest.Key).Seat != nil {
+		t.Fatal("the assigned MAC is not back, or the guest is")
+	}
+}
+
+func TestAQuietGuestAgesOut(t *testing.T) {
+	w, gateway, hosts := network(t, 1)
+	quiet, busy := w.AddGuest(hosts[0]), w.AddGuest(hosts[0])
+	if err := errors.Join(quiet.Speak(), busy.Speak()); err != nil {
+		t.Fatal(err)
+	}
+	settled(t, w, 298*time.Second)
+	if err := busy.Speak(); err != nil {
+		t.Fatal(err)
+	}
+	w.Run(4 * time.Second)
+	if table := gateway.Gateway.Table(); table.Lookup(quiet.Key).Seat != nil || table.Lookup(busy.Key).Seat == nil {
+		t.Fatal("the quiet guest is still there, or the busy one is not")
+	}
+}
+
+func TestAFlappingMACIsDampedLoggedOnceAndForgiven(t *testing.T) {
+	w, gateway, hosts := network(t, 2)
+	guest, damped := w.AddGuest(hosts[0]), 0
+	for i := range 500 {
+		guest.Host = hosts[i%2]
+		if errors.Is(guest.Speak(), ctrlproto.ErrFlapping) {
+			damped++
+		}
+		w.Run(10 * time.Millisecond)
+	}
+	if got := notices(gateway, ctrlproto.Flapping); damped < 230 || got != 1 {
+		t.Fatalf("%d frames were damped, with %d notices", damped, got)
+	}
+	for _, guest.Host = range hosts {
+		w.Run(500 * time.Millisecond)
+		if err := guest.Speak(); err != nil {
+			t.Fatal(err)
+		}
+	}
+}

@@ -1,0 +1,164 @@
+package ctrlsim
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"testing"
+	"time"
+
+	"eoib/ctrlproto"
+	"eoib/ib"
+)
+
+func TestTwoHundredHostsConvergeOnABadFabric(t *testing.T) {
+	w := New(1)
+	w.Faults = Faults{Loss: 0.2, Duplication: 0.2, Delay: 30 * time.Millisecond}
+	gateway, _ := w.JoinStorm(200, time.Second)
+	// The fabric stays as bad to the end, so at any one moment some host may be
+	// between a lost ACK and its retry.
+	var err error
+	for range 20 {
+		w.Run(time.Second)
+		if err = w.Check(); err == nil {
+			break
+		}
+	}
+	if members, _ := gateway.Gateway.Table().Size(); err != nil || members != 200 {
+		t.Fatalf("%d members: %v", members, err)
+	}
+}
+
+func TestJoinStormSettlesInTenSeconds(t *testing.T) {
+	w := New(1)
+	w.Faults = Faults{Loss: 0.05, Delay: 2 * time.Millisecond}
+	w.JoinStorm(400, 5*time.Second)
+	w.Run(10 * time.Second)
+	if err := w.Check(); err != nil {
+		t.Fatal(err)
+	}
+}
+
+// chaos runs gateways, hosts, guests and strangers through random faults, and then
+// lets them settle. It returns a digest of everything that was sent.
+func chaos(seed uint64) (digest string, err error) {
+	w, trace := New(seed), sha256.New()
+	var sent []*Datagram
+	w.Trace = func(d *Datagram) {
+		sent = append(sent, d)
+		trace.Write(d.Bytes)
+	}
+	r := w.Rand
+	w.Faults = Faults{Loss: r.Float64() * 0.25, Duplication: r.Float64() * 0.2, Delay: time.Duration(r.IntN(60)) * time.Millisecond}
+	gateways, hosts, guests := populate(w)
+	nodes := append(append([]*Node{}, gateways...), hosts...)
+	for range 40 {
+		w.Run(time.Duration(r.IntN(1200)) * time.Millisecond)
+		n, gateway, guest := pick(w, nodes), pick(w, gateways), pick(w, guests)
+		switch r.IntN(11) {
+		case 0:
+			n.Crash()
+		case 1:
+			n.Stop()
+		case 2, 3:
+			n.Start()
+		case 4:
+			n.Side = r.IntN(2)
+		case 5:
+			n.Paused = !n.Paused
+		case 6:
+			n.SwapLID(pick(w, nodes))
+		case 7:
+			guest.Host = pick(w, hosts)
+			_ = guest.Speak() // it may reach nobody
+		case 8:
+			if gateway.Gateway != nil {
+				gateway.Gateway.SetUplink(w.now, r.IntN(2) == 0, 1500)
+				gateway.Gateway.SetDraining(w.now, r.IntN(3) == 0)
+				gateway.Flush()
+			}
+		case 9:
+			for range min(len(sent), 50) {
+				w.Inject(pick(w, sent))
+			}
+		case 10:
+			_ = guest.Speak()
+		}
+	}
+	for _, n := range nodes {
+		if n.Side, n.Paused = 0, false; n.machine == nil {
+			n.Start()
+		}
+	}
+	w.Run(5 * time.Second)
+	w.Faults = Faults{}
+	w.Run(12 * time.Second)
+	for _, g := range guests {
+		if err := g.Speak(); err != nil {
+			return "", fmt.Errorf("guest behind %s: %w: %w", g.Host.Name, err, w.Check())
+		}
+	}
+	w.Run(time.Second)
+	return fmt.Sprintf("%x", trace.Sum(nil)), w.Check()
+}
+
+// populate admits the hosts by key, by GUID or by both, and adds a stranger for
+// each thing that is asked.
+func populate(w *World) (gateways, hosts []*Node, guests []*Guest) {
+	var keys []ctrlproto.Key
+	admission := w.Rand.IntN(3)
+	keyed, listed := admission != 0, admission != 1
+	if keyed {
+		keys = []ctrlproto.Key{{1}}
+	}
+	grants := map[ctrlproto.Subject]ctrlproto.Grant{}
+	addHost := func(keys []ctrlproto.Key, onList, stranger bool) *Node {
+		n := w.AddHost()
+		if n.Keys, n.Stranger = keys, stranger; onList {
+			grants[ctrlproto.Subject{Port: n.GUID()}] = ctrlproto.DefaultGrant()
+		}
+		return n.Start()
+	}
+	for range 3 + w.Rand.IntN(6) {
+		hosts = append(hosts, addHost(keys, true, false))
+		guests = append(guests, w.AddGuest(pick(w, hosts)))
+	}
+	if keyed {
+		addHost(nil, true, true)
+		addHost([]ctrlproto.Key{{2}}, true, true)
+	}
+	if listed {
+		addHost(keys, false, true)
+	}
+	for range 1 + w.Rand.IntN(3) {
+		n := w.AddGateway()
+		n.Keys, n.GatewayConfig.Priority, n.GatewayConfig.FabricMTU = keys, ctrlproto.Priority(w.Rand.IntN(2)), ib.MTU1024<<w.Rand.IntN(3)
+		if listed {
+			n.Policy = ctrlproto.Policy{Grants: grants}
+		}
+		gateways = append(gateways, n.Start())
+	}
+	return gateways, hosts, guests
+}
+
+func pick[T *Node | *Guest | *Datagram](w *World, from []T) T { return from[w.Rand.IntN(len(from))] }
+
+// Replay a failure with -run 'TestChaos/seed=N$'.
+func TestChaos(t *testing.T) {
+	for seed := range uint64(300) {
+		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
+			t.Parallel()
+			if _, err := chaos(seed); err != nil {
+				t.Fatal(err)
+			}
+		})
+	}
+}
+
+func TestASeedReplays(t *testing.T) {
+	first, _ := chaos(7)
+	again, _ := chaos(7)
+	other, _ := chaos(8)
+	if first != again || first == other {
+		t.Fatalf("seed 7 gave %s and then %s, and seed 8 gave %s", first, again, other)
+	}
+}

@@ -1,0 +1,209 @@
+package ctrlsim
+
+import (
+	"fmt"
+	"time"
+
+	"eoib/ctrlproto"
+	"eoib/eth"
+	"eoib/ib"
+	"eoib/mactable"
+)
+
+type machine interface {
+	Handle(time.Duration, ib.Addr, ctrlproto.Packet) error
+	Reject(time.Duration, ib.Addr, ctrlproto.Packet, error)
+	Tick(time.Duration)
+	Deadline() time.Duration
+	Take() ctrlproto.Output
+	SetEndpoint(time.Duration, mactable.Endpoint)
+	Groups() ctrlproto.Groups
+}
+
+// Node is a port with a gateway or a host on it. Its settings take effect at Start.
+type Node struct {
+	Name string
+	Keys []ctrlproto.Key
+	// Stranger marks a host that no gateway should admit.
+	Stranger bool
+	// Side is the part of a split fabric that the node is in.
+	Side int
+	// Paused stops the node as SIGSTOP does, though what arrives is lost.
+	Paused bool
+
+	GatewayConfig *ctrlproto.GatewayConfig
+	Policy        ctrlproto.Policy
+	Gateway       *ctrlproto.Gateway // while a gateway runs
+	HostConfig    *ctrlproto.HostConfig
+	Host          *ctrlproto.Host // while a host runs
+
+	Notices        []ctrlproto.Notice
+	Sent, Received Traffic
+
+	world    *World
+	machine  machine
+	codec    *ctrlproto.Codec
+	endpoint mactable.Endpoint
+	groups   ctrlproto.Groups
+	deadline time.Duration
+}
+
+// Traffic counts control datagrams.
+type Traffic struct{ Datagrams, Bytes int }
+
+func (t *Traffic) add(d *Datagram) { t.Datagrams, t.Bytes = t.Datagrams+1, t.Bytes+len(d.Bytes) }
+
+func (w *World) add(kind string) *Node {
+	n := &Node{Name: fmt.Sprintf("%s%d", kind, len(w.nodes)), world: w}
+	w.lastLID++
+	n.endpoint = mactable.Endpoint{LID: w.lastLID, GID: ib.DefaultPrefix.GID(0x0002C903_00000001 + ib.GUID(len(w.nodes))), Control: 16, Queues: 1}
+	w.nodes, w.byGID[n.endpoint.GID] = append(w.nodes, n), n
+	return n
+}
+
+// AddGateway adds a gateway with the daemon's defaults, which admits any port.
+func (w *World) AddGateway() *Node {
+	n := w.add("gw")
+	n.Policy.Others = new(ctrlproto.DefaultGrant())
+	n.GatewayConfig = &ctrlproto.GatewayConfig{
+		Network: network, Partition: ib.DefaultPKey, Name: n.Name, MTU: eth.DefaultMTU, FabricMTU: ib.MTU2048,
+		Timers: ctrlproto.DefaultTimers(), MaxMembers: 4096, MaxMACs: 65536, Rand: w.Rand,
+		OnMember: func(seat *mactable.Seat, present bool) {
+			if host := w.byGID[seat.Member().Endpoint.GID]; present && host.Stranger {
+				w.breaches = append(w.breaches, fmt.Errorf("%s admitted the stranger %s at %v", n.Name, host.Name, w.now))
+			}
+		},
+	}
+	return n
+}
+
+// AddHost adds a host with one vNIC.
+func (w *World) AddHost() *Node {
+	n := w.add("host")
+	n.HostConfig = &ctrlproto.HostConfig{
+		Network: network, Partition: ib.DefaultPKey, Host: n.Name, VNIC: "eoib0", PortMTU: ib.MTU4096, Ageing: 5 * time.Minute, Rand: w.Rand,
+	}
+	return n
+}
+
+// GUID returns the identity of the node's port.
+func (n *Node) GUID() ib.GUID { return n.endpoint.GID.GUID() }
+
+// Start starts the node, or kills and restarts it. It returns the node.
+func (n *Node) Start() *Node {
+	w, e := n.world, &n.endpoint
+	if w.Rand.IntN(2) == 0 { // an adapter may or may not hand out the same QPNs again
+		e.Control += 3
+	}
+	e.Data[0], e.Tag = e.Control+2, ib.Tag(w.Rand.Uint32())
+	n.SetKeys(n.Keys...)
+	if c := n.GatewayConfig; c != nil {
+		c.Endpoint, c.SessionQPN = *e, e.Control+1
+		n.Gateway = ctrlproto.NewGateway(w.now, *c)
+		n.Gateway.SetPolicy(w.now, n.Policy, n.Keys)
+		n.Gateway.SetUplink(w.now, true, c.MTU)
+		n.machine = n.Gateway
+	} else {
+		n.HostConfig.Endpoint = *e
+		n.Host = ctrlproto.NewHost(w.now, *n.HostConfig)
+		n.machine = n.Host
+	}
+	n.Flush()
+	return n
+}
+
+// SetKeys changes the keys that the node signs and checks with.
+func (n *Node) SetKeys(keys ...ctrlproto.Key) {
+	var id [ctrlproto.MaxKeys]ctrlproto.Key
+	copy(id[:], keys)
+	if n.world.codecs[id] == nil {
+		n.world.codecs[id] = ctrlproto.NewCodec(network, keys)
+	}
+	n.Keys, n.codec = keys, n.world.codecs[id]
+}
+
+// Crash ends the node without a word.
+func (n *Node) Crash() { n.machine, n.Gateway, n.Host, n.groups = nil, nil, nil, ctrlproto.Groups{} }
+
+// Stop ends the node cleanly.
+func (n *Node) Stop() {
+	if n.Gateway != nil {
+		n.Gateway.Stop(n.world.now)
+	} else if n.Host != nil {
+		n.Host.Stop()
+	}
+	n.Flush()
+	n.Crash()
+}
+
+// SwapLID exchanges LIDs with another node, as a subnet manager may.
+func (n *Node) SwapLID(other *Node) {
+	n.endpoint.LID, other.endpoint.LID = other.endpoint.LID, n.endpoint.LID
+	for _, moved := range []*Node{n, other} {
+		if moved.machine != nil {
+			moved.machine.SetEndpoint(n.world.now, moved.endpoint)
+			moved.Flush()
+		}
+	}
+}
+
+// Uplink returns the running gateway that a host is with, or nil.
+func (n *Node) Uplink() *Node {
+	if n.Host == nil {
+		return nil
+	}
+	m := n.Host.Membership()
+	if gateway := n.world.byGID[m.Endpoint.GID]; gateway != nil && gateway.running() && gateway.endpoint.Tag == m.Endpoint.Tag && !m.Lost {
+		return gateway
+	}
+	return nil
+}
+
+func (n *Node) running() bool { return n.machine != nil && !n.Paused }
+
+func (n *Node) owns(a ib.Addr) bool {
+	return a.LID == n.endpoint.LID && (a.QPN == n.endpoint.Control || n.Gateway != nil && a.QPN == n.endpoint.Control+1)
+}
+
+func (n *Node) receive(d *Datagram) {
+	if !n.running() {
+		return
+	}
+	n.Received.add(d)
+	if d.codec != n.codec {
+		d.codec = n.codec
+		d.packet, d.err = n.codec.Open(d.From, d.Bytes)
+	}
+	if d.err != nil {
+		n.machine.Reject(n.world.now, d.From, d.packet, d.err)
+	} else {
+		_ = n.machine.Handle(n.world.now, d.From, d.packet) // a daemon only counts these
+	}
+	n.Flush()
+}
+
+// Flush carries out the machine's output. Call it after calling the machine.
+func (n *Node) Flush() {
+	if n.machine == nil {
+		return
+	}
+	w, output := n.world, n.machine.Take()
+	n.groups, n.deadline = n.machine.Groups(), n.machine.Deadline()
+	n.Notices = append(n.Notices, output.Notices...)
+	for _, e := range output.Packets {
+		from := n.endpoint.ControlAddr()
+		d := &Datagram{From: from, To: e.To, Group: e.Group, Bytes: n.codec.Seal(nil, from, e.Packet)}
+		if len(d.Bytes) > ctrlproto.MaxPacketLen {
+			w.breaches = append(w.breaches, fmt.Errorf("%s sent %s in %d bytes", n.Name, e.Packet, len(d.Bytes)))
+		}
+		if n.Sent.add(d); w.Trace != nil {
+			w.Trace(d)
+		}
+		w.Inject(d)
+	}
+	for _, key := range output.Announce {
+		if w.Rand.Float64() >= w.Faults.Loss {
+			_ = n.Broadcast(key) // as a frame, it may be refused
+		}
+	}
+}
