@@ -1,0 +1,175 @@
+package dataplane
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"eoib/encap"
+	"eoib/eth"
+	"eoib/ib"
+	"eoib/internal/bell"
+	"eoib/internal/drop"
+	"eoib/internal/offload"
+)
+
+const (
+	// SendDepth and Memory size an engine's QP. The arena holds two of a packet
+	// socket's largest batches, so one can be read while the other is sent.
+	SendDepth = 1024
+	Memory    = SendDepth*encap.SlotLen + 4<<20 + 256<<10
+
+	readBatch    = 64
+	receiveBatch = 256
+
+	// An engine dozes for this long after its last frame, and then sleeps.
+	dozeFor = 100 * time.Millisecond
+	// retryEvery paces the polling of a QP or a device that has failed.
+	retryEvery = 50 * time.Millisecond
+)
+
+// Traffic counts frames and their bytes. Several engines may share one.
+type Traffic struct {
+	ToFabricFrames, ToFabricBytes     atomic.Uint64
+	FromFabricFrames, FromFabricBytes atomic.Uint64
+	Relayed                           atomic.Uint64
+}
+
+// Config is what an engine works with.
+type Config struct {
+	QP       QP
+	Ethernet Ethernet
+	// ReadSpace is the least space that Ethernet.Read takes.
+	ReadSpace int
+	Policy    Policy
+	Clock     func() time.Duration
+	Bell      *bell.Bell
+	// BusyPoll is how long after its last frame the engine polls without sleeping.
+	BusyPoll time.Duration
+	Drops    *drop.Counters
+	Traffic  *Traffic
+}
+
+// Injection is a frame that the daemon itself sends.
+type Injection struct {
+	Frame eth.Frame
+	To    ib.Dest
+}
+
+// Engine is one queue's forwarding loop.
+type Engine struct {
+	Config
+	limits     Limits
+	injections chan Injection
+
+	// Towards the fabric.
+	ring         *encap.Ring
+	packets      [readBatch]offload.Packet
+	unsent       []offload.Packet // read, and waiting for room in the ring
+	splitter     offload.Splitter
+	to           ib.Dest // of the packet in the splitter
+	mtu          ib.MTU
+	sent         tally
+	blocked      bool // the ring is full
+	ethernetGone bool
+
+	// From the fabric.
+	received    [receiveBatch]ib.Received
+	reassembler *encap.Reassembler
+	frames      []eth.Frame
+	verified    []offload.Verified
+}
+
+// tally is a batch's share of Traffic.
+type tally struct{ frames, bytes uint64 }
+
+func (t *tally) add(length int) { t.frames, t.bytes = t.frames+1, t.bytes+uint64(length) }
+
+func (t *tally) moveTo(frames, bytes *atomic.Uint64) {
+	if t.frames > 0 {
+		frames.Add(t.frames)
+		bytes.Add(t.bytes)
+		*t = tally{}
+	}
+}
+
+// New returns an engine that is ready to run.
+func New(config Config) *Engine {
+	return &Engine{
+		Config:      config,
+		injections:  make(chan Injection, readBatch),
+		ring:        encap.NewRing(config.QP.Memory(), SendDepth),
+		reassembler: encap.NewReassembler(receiveBatch),
+		frames:      make([]eth.Frame, 0, receiveBatch),
+		verified:    make([]offload.Verified, 0, receiveBatch),
+	}
+}
+
+// Inject has the engine send a frame. It waits while the engine is behind.
+func (e *Engine) Inject(ctx context.Context, injection Injection) {
+	select {
+	case e.injections <- injection:
+		e.Bell.Ring()
+	case <-ctx.Done():
+	}
+}
+
+// Run forwards until stop is set and the bell is rung.
+func (e *Engine) Run(stop *atomic.Bool) {
+	active := e.Clock()
+	for !stop.Load() {
+		now := e.Clock()
+		worked, more := e.Turn(now)
+		if worked {
+			active = now
+		}
+		if idle := now - active; !more && idle >= e.BusyPoll {
+			e.rest(now, idle)
+		}
+	}
+}
+
+// Turn moves one batch each way, and reports whether either side may have more.
+// Ethernet comes second, because the kernel often has the answer to what was just
+// written ready by the time that the write returns.
+func (e *Engine) Turn(now time.Duration) (worked, more bool) {
+	e.limits = e.Policy.Begin(now)
+	received := e.receive(now)
+	transmitted, more := e.transmit()
+	return received > 0 || transmitted, more || received == receiveBatch
+}
+
+// rest arms the QP, looks at it once more, and waits for something to do.
+func (e *Engine) rest(now, idle time.Duration) {
+	fabric, ethernet := e.QP.Arm(e.blocked), e.Ethernet.FD()
+	if e.receive(now) > 0 || e.blocked && e.reap() > 0 {
+		e.QP.Disarm(false)
+		return
+	}
+	if e.blocked || e.ethernetGone {
+		ethernet = -1 // a full ring pushes back: the frames wait in the kernel
+	}
+	var outcome bell.Outcome
+	switch {
+	case fabric < 0 || e.ethernetGone:
+		outcome = e.Bell.Sleep(fabric, ethernet, retryEvery)
+	case idle < dozeFor:
+		outcome = e.Bell.Doze(fabric, ethernet, dozeFor)
+	default:
+		e.reassembler.Expire(now)
+		e.Drops.Add(drop.Reassembly, e.reassembler.Release())
+		outcome = e.Bell.Sleep(fabric, ethernet, bell.Forever)
+	}
+	e.QP.Disarm(outcome.Fabric)
+}
+
+// check turns down what no switch forwards.
+func check(f eth.Frame) drop.Reason {
+	switch {
+	case f.IsRunt():
+		return drop.Runt
+	case !f.Src().IsStation():
+		return drop.BadSource
+	}
+	return drop.None
+}

@@ -1,0 +1,235 @@
+package dataplane
+
+import (
+	"bytes"
+	"net"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/google/gopacket"
+	"github.com/google/gopacket/layers"
+
+	"eoib/eth"
+	"eoib/ib"
+	"eoib/internal/drop"
+	"eoib/internal/offload"
+)
+
+const readSpace = 66 << 10
+
+// loopQP hands its sends back as arrivals. It gathers a send only when that is
+// reaped, so a buffer that was reused too early shows.
+type loopQP struct {
+	memory  []byte
+	stalled bool
+	posted  []ib.Send
+	wire    []byte
+	arrived []ib.Received
+	taken   int
+	longest int
+}
+
+func (q *loopQP) Memory() []byte       { return q.memory }
+func (q *loopQP) Post(sends []ib.Send) { q.posted = append(q.posted, sends...) }
+func (q *loopQP) Arm(bool) int         { return -1 }
+func (q *loopQP) Disarm(bool)          {}
+
+func (q *loopQP) Reap() int {
+	if q.stalled {
+		return 0
+	}
+	if q.taken == len(q.arrived) {
+		q.wire, q.arrived, q.taken = q.wire[:0], q.arrived[:0], 0
+	}
+	n := len(q.posted)
+	for _, send := range q.posted {
+		start := len(q.wire)
+		q.wire = append(append(q.wire, send.Head...), send.Payload...)
+		q.arrived, q.longest = append(q.arrived, ib.Received{Payload: q.wire[start:]}), max(q.longest, len(q.wire)-start)
+	}
+	q.posted = q.posted[:0]
+	return n
+}
+
+func (q *loopQP) Receive(into []ib.Received) int {
+	n := copy(into, q.arrived[q.taken:])
+	q.taken += n
+	return n
+}
+
+// scriptedEthernet yields the waiting packets one a read, and merges what is written.
+type scriptedEthernet struct {
+	waiting []offload.Packet
+	merger  *offload.Merger
+	keep    bool
+	written []eth.Frame
+}
+
+func (e *scriptedEthernet) FD() int       { return -1 }
+func (e *scriptedEthernet) Drained() bool { return len(e.waiting) == 0 }
+
+func (e *scriptedEthernet) Read(space []byte, into []offload.Packet) (n, used int, err error) {
+	if e.Drained() {
+		return 0, 0, nil
+	}
+	used = eth.TagLen + copy(space[eth.TagLen:], e.waiting[0].Buf)
+	into[0], e.waiting = offload.Packet{Buf: space[:used], Start: eth.TagLen, Header: e.waiting[0].Header}, e.waiting[1:]
+	return 1, used, nil
+}
+
+func (e *scriptedEthernet) Write(frames []eth.Frame, verified []offload.Verified) {
+	e.merger.Reset()
+	for i, f := range frames {
+		if e.merger.Add(f, verified[i]); e.keep {
+			e.written = append(e.written, slices.Clone(f))
+		}
+	}
+	e.merger.Writes()
+}
+
+type anyHandle struct{}
+
+func (anyHandle) Route() ib.Route { return ib.Route{} }
+
+// openPolicy passes everything.
+type openPolicy struct{ limits Limits }
+
+func (p openPolicy) Begin(time.Duration) Limits    { return p.limits }
+func (openPolicy) Screen(*ib.Received) drop.Reason { return drop.None }
+func (openPolicy) FromEthernet(*offload.Packet) (ib.Dest, drop.Reason) {
+	return Routed(ib.Dest{Handle: anyHandle{}})
+}
+
+func (openPolicy) FromFabric(*ib.Received, eth.Frame) (Verdict, drop.Reason) {
+	return Verdict{Deliver: true}, drop.None
+}
+
+type rig struct {
+	*Engine
+	qp       *loopQP
+	ethernet *scriptedEthernet
+}
+
+func newRig(limits Limits, keep bool) rig {
+	qp, ethernet := &loopQP{memory: make([]byte, Memory)}, &scriptedEthernet{merger: offload.NewMerger(receiveBatch), keep: keep}
+	return rig{New(Config{QP: qp, Ethernet: ethernet, ReadSpace: readSpace, Policy: openPolicy{limits}, Drops: new(drop.Counters), Traffic: new(Traffic)}), qp, ethernet}
+}
+
+// forward turns until nothing moves.
+func (r rig) forward(packets []offload.Packet) {
+	if packets != nil {
+		r.ethernet.waiting = packets
+	}
+	for quiet := 0; quiet < 2; quiet++ {
+		if worked, _ := r.Turn(0); worked && (!r.blocked || !r.qp.stalled) {
+			quiet = -1
+		}
+	}
+}
+
+func tcpPacket(t testing.TB, payload []byte, segment uint16) offload.Packet {
+	t.Helper()
+	buf := gopacket.NewSerializeBuffer()
+	err := gopacket.SerializeLayers(buf, gopacket.SerializeOptions{FixLengths: true},
+		&layers.Ethernet{SrcMAC: net.HardwareAddr{2, 0, 0, 0, 0, 1}, DstMAC: net.HardwareAddr{2, 0, 0, 0, 0, 2}, EthernetType: layers.EthernetTypeIPv4},
+		&layers.IPv4{Version: 4, TTL: 64, Protocol: layers.IPProtocolTCP, SrcIP: net.IP{192, 0, 2, 1}, DstIP: net.IP{192, 0, 2, 2}},
+		&layers.TCP{SrcPort: 40000, DstPort: 40001, ACK: true}, gopacket.Payload(payload))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return offload.Packet{Buf: buf.Bytes(), Header: offload.Header{Flags: offload.NeedsChecksum, GSO: offload.GSOTCPv4, SegmentSize: segment, ChecksumStart: 34, ChecksumOffset: 16}}
+}
+
+func TestAFullRingPushesBackAndLosesNothing(t *testing.T) {
+	// The smallest segments fill the ring from within one packet; the largest, the arena.
+	for _, c := range []struct {
+		segment uint16
+		mtu     ib.MTU
+	}{{48, ib.MTU1024}, {1460, ib.MTU1024}, {8960, ib.MTU2048}, {32000 / 8, ib.MTU4096}} {
+		r := newRig(Limits{eth.MaxMTU, c.mtu}, true)
+		var sent, got []byte
+		var packets []offload.Packet
+		for i := range 80 {
+			payload := bytes.Repeat([]byte{byte(i), byte(i * 7), 1, 2}, 16_000)
+			sent, packets = append(sent, payload...), append(packets, tcpPacket(t, payload, c.segment))
+		}
+		r.qp.stalled = true
+		if r.forward(packets); r.ethernet.Drained() || len(r.qp.posted) > SendDepth {
+			t.Fatalf("%+v: the engine read on, with %d sends unfinished", c, len(r.qp.posted))
+		}
+		r.qp.stalled = false
+		r.forward(nil)
+		for _, f := range r.ethernet.written {
+			got = append(got, gopacket.NewPacket(f, layers.LayerTypeEthernet, gopacket.NoCopy).TransportLayer().LayerPayload()...)
+		}
+		if !bytes.Equal(got, sent) || r.qp.longest > int(c.mtu) {
+			t.Errorf("%+v: %d of %d bytes came, in datagrams of up to %d", c, len(got), len(sent), r.qp.longest)
+		}
+	}
+}
+
+func TestBadFramesAreCountedAndTheNextOnePasses(t *testing.T) {
+	good := append([]byte{2, 0, 0, 0, 0, 2, 2, 0, 0, 0, 0, 1, 0x88, 0xB5}, make([]byte, 1500)...)
+	groupSource, header := slices.Concat(good[:6], []byte{1}, good[7:]), []byte{0xC0, 0, 0, 0}
+	for _, c := range []struct {
+		want     drop.Reason
+		packet   offload.Packet
+		datagram []byte
+	}{
+		{want: drop.Runt, packet: offload.Packet{Buf: good[:13]}},
+		{want: drop.BadSource, packet: offload.Packet{Buf: groupSource}},
+		{want: drop.Oversize, packet: offload.Packet{Buf: slices.Concat(good, []byte{0})}},
+		{want: drop.Oversize, packet: tcpPacket(t, make([]byte, 4000), 1461)},
+		{want: drop.BadOffload, packet: tcpPacket(t, make([]byte, 4000), 0)},
+		{want: drop.BadOffload, packet: offload.Packet{Buf: good, Header: offload.Header{Flags: offload.NeedsChecksum, ChecksumStart: 1600}}},
+		{want: drop.BadHeader, datagram: header[:3]},
+		{want: drop.BadHeader, datagram: slices.Concat([]byte{0xD0, 0, 0, 0}, good)},
+		{want: drop.Runt, datagram: header},
+		{want: drop.BadSource, datagram: slices.Concat(header, groupSource)},
+		{want: drop.Oversize, datagram: slices.Concat(header, good, []byte{0})},
+		{want: drop.Reassembly, datagram: slices.Concat([]byte{0xC0, 0x01, 0, 1}, good)},
+		{want: drop.Reassembly, datagram: slices.Concat([]byte{0xC0, 0x20, 0, 1}, good)},
+	} {
+		r, packets := newRig(Limits{eth.DefaultMTU, ib.MTU2048}, true), []offload.Packet{c.packet, {Buf: good}}
+		if c.datagram != nil {
+			r.qp.arrived, packets = []ib.Received{{Payload: c.datagram}}, packets[1:]
+		}
+		r.forward(packets)
+		if lost, _ := r.Drops.Totals(); lost[c.want.String()] != 1 || len(r.ethernet.written) != 1 || !bytes.Equal(r.ethernet.written[0], good) {
+			t.Errorf("%s: %d frames passed, and the drops are %v", c.want, len(r.ethernet.written), lost)
+		}
+	}
+}
+
+func TestTheEngineAllocatesNothing(t *testing.T) {
+	r, packets := newRig(Limits{eth.DefaultMTU, ib.MTU1024}, false), []offload.Packet{tcpPacket(t, make([]byte, 64000), 1460), {Buf: make([]byte, 5)}}
+	if allocs := testing.AllocsPerRun(100, func() { r.forward(packets) }); allocs != 0 || r.Traffic.FromFabricFrames.Load() != 101*44 {
+		t.Fatalf("%v allocations a packet, for %d frames in all", allocs, r.Traffic.FromFabricFrames.Load())
+	}
+}
+
+func TestLimiterAllowsItsBurstAndItsRate(t *testing.T) {
+	var l Limiter
+	l.SetRate(1000)
+	allowed := 0
+	for now := time.Second; now < 3*time.Second; now += 100 * time.Microsecond {
+		if l.Allow(now, 250*time.Millisecond) {
+			allowed++
+		}
+	}
+	if l.SetRate(0); allowed != 2250 || !l.Allow(0, 0) {
+		t.Fatalf("%d frames passed, or a rate of 0 is a limit", allowed)
+	}
+}
+
+// BenchmarkEngine takes 64 KiB packets out through the ring and back in through
+// the merger. One copy stands for the kernel's, and one for the adapter's.
+func BenchmarkEngine(b *testing.B) {
+	r, packets := newRig(Limits{eth.DefaultMTU, ib.MTU2048}, false), []offload.Packet{tcpPacket(b, make([]byte, 44*1460), 1460)}
+	b.SetBytes(44 * 1460)
+	b.ReportAllocs()
+	for b.Loop() {
+		r.forward(packets)
+	}
+}

@@ -1,0 +1,102 @@
+// Package drop names the reasons for which a daemon does not forward something,
+// and counts them. docs/operations.md explains each.
+package drop
+
+import "sync/atomic"
+
+// Reason is why a frame or a datagram went no further.
+type Reason uint8
+
+// The reasons.
+const (
+	None Reason = iota
+
+	// Frames that are not fit to forward.
+	Runt
+	Oversize
+	BadSource
+	BadOffload
+	BadHeader
+	Reassembly
+
+	// Frames that the checks or the policy refuse.
+	Stranger
+	WrongTag
+	ForeignMAC
+	VLAN
+	MACLimit
+	MACFlap
+	Storm
+
+	// Frames with nowhere to go.
+	NotJoined
+	NoGateway
+	NoRoute
+	UnknownUnicast
+	PortDown
+	LinkDown
+
+	// Frames that found no room, or met a fault.
+	Kernel
+	FabricOverrun
+	SendFull
+	SendError
+	EthernetFull
+	EthernetError
+
+	// Control messages.
+	ControlMalformed
+	ControlVersion
+	ControlKey
+	ControlStranger
+	ControlStale
+	ControlUnsent
+
+	// The rest is filtering: what any switch rightly keeps back.
+	Echo
+	Local
+	NotBridging
+
+	reasons
+)
+
+var names = [reasons]string{
+	Runt: "runt", Oversize: "oversize", BadSource: "bad_source_mac", BadOffload: "bad_offload",
+	BadHeader: "bad_header", Reassembly: "reassembly",
+	Stranger: "stranger", WrongTag: "wrong_tag", ForeignMAC: "foreign_mac", VLAN: "forbidden_vlan",
+	MACLimit: "mac_limit", MACFlap: "mac_flap", Storm: "storm",
+	NotJoined: "not_joined", NoGateway: "no_gateway", NoRoute: "no_route", UnknownUnicast: "unknown_unicast",
+	PortDown: "port_down", LinkDown: "link_down",
+	Kernel: "kernel_queue", FabricOverrun: "fabric_overrun", SendFull: "send_ring_full", SendError: "send_error",
+	EthernetFull: "ethernet_full", EthernetError: "ethernet_error",
+	ControlMalformed: "control_malformed", ControlVersion: "control_version", ControlKey: "control_key",
+	ControlStranger: "control_stranger", ControlStale: "control_stale", ControlUnsent: "control_unsent",
+	Echo: "own_echo", Local: "same_port", NotBridging: "not_bridging",
+}
+
+func (r Reason) String() string { return names[r] }
+
+// Counters holds a total for each reason. It is safe for concurrent use.
+type Counters struct{ totals [reasons]atomic.Uint64 }
+
+// Add counts n drops.
+func (c *Counters) Add(r Reason, n int) {
+	if n > 0 {
+		c.totals[r].Add(uint64(n))
+	}
+}
+
+// Total returns the count for one reason.
+func (c *Counters) Total(r Reason) uint64 { return c.totals[r].Load() }
+
+// Totals returns every count by name, with losses and filtering apart.
+func (c *Counters) Totals() (lost, filtered map[string]uint64) {
+	lost, filtered = map[string]uint64{}, map[string]uint64{}
+	for r := None + 1; r < Echo; r++ {
+		lost[r.String()] = c.Total(r)
+	}
+	for r := Echo; r < reasons; r++ {
+		filtered[r.String()] = c.Total(r)
+	}
+	return lost, filtered
+}
