@@ -1,0 +1,60 @@
+package gateway
+
+import (
+	"context"
+	"fmt"
+	"time"
+)
+
+const (
+	drainPoll = 10 * time.Millisecond
+	// lastFrames lets the frames that are on their way pass once the members have left.
+	lastFrames = 50 * time.Millisecond
+)
+
+// Drain hands the members over and ends the daemon. If some stay, so does it.
+func (d *daemon) Drain(ctx context.Context) error {
+	d.drain.Lock()
+	defer d.drain.Unlock()
+	if err := d.handOver(ctx); err != nil {
+		d.setDraining(false)
+		return fmt.Errorf("%w; the gateway stays in service: start another, or stop this one with SIGTERM", err)
+	}
+	d.exit()
+	return nil
+}
+
+func (d *daemon) setDraining(draining bool) {
+	d.vport.Do(func(now time.Duration) {
+		if d.draining = draining; d.tenancy != nil {
+			d.machine.SetDraining(now, draining)
+		}
+	})
+}
+
+// handOver asks the members to leave, and waits until each has, or has said that
+// it cannot. One that says nothing is waited for until it would expire.
+func (d *daemon) handOver(ctx context.Context) error {
+	d.config.Log.Info("draining")
+	d.setDraining(true)
+	ctx, cancel := context.WithTimeout(ctx, time.Duration(d.config.Expiry))
+	defer cancel()
+	for {
+		var members, stranded int
+		d.vport.View(func(time.Duration) {
+			if d.tenancy != nil && d.port.Usable() {
+				members, stranded = d.machine.Remaining()
+			}
+		})
+		switch {
+		case members == 0:
+			time.Sleep(lastFrames)
+			return nil
+		case members == stranded:
+			return fmt.Errorf("%d vNICs have no other gateway to go to", members)
+		case ctx.Err() != nil:
+			return fmt.Errorf("%d vNICs have not left", members)
+		}
+		time.Sleep(drainPoll)
+	}
+}

@@ -1,0 +1,260 @@
+package vport
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+
+	"eoib/ctrlproto"
+	"eoib/eth"
+	"eoib/ib"
+	"eoib/internal/fabric"
+	"eoib/settings"
+)
+
+const (
+	// maxRoutes bounds the routes that no peer holds, such as those to strangers.
+	// Each is kept for routeIdle after its last use.
+	maxRoutes = 4 * ctrlproto.MaxMembers
+	routeIdle = 30 * time.Second
+	// Making a handle to an absent RoCE peer takes a second, so several are made at once.
+	routeWorkers = 4
+	askAgain     = 5 * time.Second
+)
+
+// route is a way to a port or a group, as address handles. It is usable as soon
+// as those are made from what the table says. Its first data then asks the subnet
+// administrator for a path record, which refines the service level and the rate.
+type route struct {
+	to      ib.Route
+	handles atomic.Pointer[[eth.Priorities]ib.Handle]
+	made    chan struct{} // closed once handles is set
+	asked   atomic.Bool
+
+	// Guarded by routes.mu.
+	path    *ib.Path
+	holders int
+	used    time.Time
+	queued  bool
+}
+
+// routes makes handles and asks for paths, off the data path.
+type routes struct {
+	port     fabric.Port
+	settings *settings.Common
+	asks     chan *route
+	work     chan struct{}
+
+	mu    sync.Mutex
+	all   map[ib.Route]*route
+	queue []*route
+}
+
+func newRoutes(port fabric.Port, settings *settings.Common) *routes {
+	return &routes{port: port, settings: settings, asks: make(chan *route, 256), work: make(chan struct{}, routeWorkers), all: map[ib.Route]*route{}}
+}
+
+// handle returns nil until the route is made. It neither blocks nor allocates.
+func (rs *routes) handle(r *route, priority eth.Priority) ib.Handle {
+	if !r.asked.Load() && !r.asked.Swap(true) {
+		select {
+		case rs.asks <- r:
+		default:
+			r.asked.Store(false)
+		}
+	}
+	if handles := r.handles.Load(); handles != nil {
+		return handles[priority]
+	}
+	return nil
+}
+
+// borrow returns a handle for a control message, or nil if there is none yet.
+func (rs *routes) borrow(to ib.Route) ib.Handle {
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+	if rs.all[to] == nil && len(rs.all) >= maxRoutes {
+		return nil
+	}
+	r := rs.find(to)
+	r.used = time.Now()
+	if handles := r.handles.Load(); handles != nil {
+		return handles[0]
+	}
+	return nil
+}
+
+// hold returns a route that stays fresh until it is released.
+func (rs *routes) hold(to ib.Route) *route {
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+	r := rs.find(to)
+	r.holders++
+	return r
+}
+
+func (rs *routes) release(r *route) {
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+	r.holders--
+	r.used = time.Now()
+}
+
+func (rs *routes) find(to ib.Route) *route {
+	r := rs.all[to]
+	if r == nil {
+		r = &route{to: to, made: make(chan struct{})}
+		r.asked.Store(to.GID.IsMulticast()) // a group's record has told all
+		rs.all[to] = r
+		rs.enqueue(r)
+	}
+	return r
+}
+
+func (rs *routes) enqueue(r *route) {
+	if r.queued {
+		return
+	}
+	r.queued, rs.queue = true, append(rs.queue, r)
+	select {
+	case rs.work <- struct{}{}:
+	default:
+	}
+}
+
+// renew has every handle made again, and every path asked for at its next use.
+// The old ones serve until then.
+func (rs *routes) renew() {
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+	for _, r := range rs.all {
+		r.asked.Store(r.to.GID.IsMulticast())
+		rs.enqueue(r)
+	}
+}
+
+// run calls made after each route that becomes usable.
+func (rs *routes) run(ctx context.Context, made func()) {
+	var workers sync.WaitGroup
+	defer workers.Wait()
+	for range routeWorkers {
+		workers.Go(func() { rs.makeHandles(ctx, made) })
+	}
+	workers.Go(func() { rs.askPaths(ctx) })
+	ticker := time.NewTicker(retryEvery)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+			rs.sweep()
+		}
+	}
+}
+
+// sweep forgets idle routes, and tries again those that could not be made.
+func (rs *routes) sweep() {
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+	now := time.Now()
+	for to, r := range rs.all {
+		switch idle := now.Sub(r.used); {
+		case r.holders == 0 && idle > routeIdle:
+			delete(rs.all, to)
+		case r.handles.Load() == nil && (r.holders > 0 || idle < retryEvery):
+			rs.enqueue(r)
+		}
+	}
+}
+
+func (rs *routes) makeHandles(ctx context.Context, made func()) {
+	for ctx.Err() == nil {
+		r, path := rs.next()
+		if r == nil {
+			select {
+			case <-ctx.Done():
+			case <-rs.work:
+			}
+			continue
+		}
+		handles, err := rs.build(r.to, path)
+		if err != nil {
+			rs.settings.Log.Warn("cannot make a route", zap.Stringer("to", r.to), zap.Error(err))
+		} else if r.handles.Swap(handles) == nil {
+			close(r.made)
+			made()
+		}
+		rs.finish(r, path)
+	}
+}
+
+func (rs *routes) next() (*route, *ib.Path) {
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+	if len(rs.queue) == 0 {
+		return nil, nil
+	}
+	r := rs.queue[0]
+	rs.queue[0], rs.queue = nil, rs.queue[1:]
+	return r, r.path
+}
+
+// finish queues the route again if a path record overtook its handles.
+func (rs *routes) finish(r *route, built *ib.Path) {
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+	if r.queued = false; r.path != built {
+		rs.enqueue(r)
+	}
+}
+
+// build makes one handle for each service level in use. The operator's levels
+// outrank the path's; a group has only its own.
+func (rs *routes) build(to ib.Route, path *ib.Path) (*[eth.Priorities]ib.Handle, error) {
+	unicast := !to.GID.IsMulticast()
+	if path != nil {
+		to.SL, to.Rate = path.SL, path.Rate
+	}
+	if unicast && rs.settings.SL != nil {
+		to.SL = *rs.settings.SL
+	}
+	var handles [eth.Priorities]ib.Handle
+	var bySL [ib.MaxSL + 1]ib.Handle
+	for priority := range handles {
+		if unicast && len(rs.settings.PrioritySL) > 0 {
+			to.SL = rs.settings.PrioritySL[priority]
+		}
+		if bySL[to.SL] == nil {
+			var err error
+			if bySL[to.SL], err = rs.port.Handle(to); err != nil {
+				return nil, err
+			}
+		}
+		handles[priority] = bySL[to.SL]
+	}
+	return &handles, nil
+}
+
+func (rs *routes) askPaths(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case r := <-rs.asks:
+			path, err := rs.port.Path(ctx, r.to.GID, rs.settings.PKey)
+			if err != nil {
+				rs.settings.Log.Debug("no path record; the route stays as it is", zap.Stringer("to", r.to), zap.Error(err))
+				time.AfterFunc(askAgain, func() { r.asked.Store(false) })
+				continue
+			}
+			rs.mu.Lock()
+			r.path = &path
+			rs.enqueue(r)
+			rs.mu.Unlock()
+		}
+	}
+}

@@ -1,0 +1,141 @@
+package vnic
+
+import (
+	"time"
+
+	"eoib/ctrlproto"
+	"eoib/eth"
+	"eoib/ib"
+	"eoib/internal/dataplane"
+	"eoib/internal/drop"
+	"eoib/internal/offload"
+	"eoib/internal/vport"
+	"eoib/mactable"
+)
+
+const (
+	// relayFor is how long a new source address goes through the gateway, so that
+	// its frames never outrun the update that tells the other hosts of it.
+	relayFor   = time.Second
+	floodBurst = 250 * time.Millisecond
+)
+
+// forwarder is a vNIC's dataplane.Policy.
+type forwarder struct {
+	nic   *nic
+	peers *vport.Peers
+	table *mactable.Table
+	queue int
+
+	// For the batch.
+	now time.Duration
+	*ctrlproto.Membership
+}
+
+func (f *forwarder) Begin(now time.Duration) dataplane.Limits {
+	if f.now, f.Membership = now, f.nic.view.Load(); f.Membership == nil {
+		return dataplane.Limits{}
+	}
+	return dataplane.Limits{MTU: f.Terms.MTU, FabricMTU: f.Terms.FabricMTU}
+}
+
+func (f *forwarder) FromEthernet(p *offload.Packet) (ib.Dest, drop.Reason) {
+	if f.Membership == nil {
+		return ib.Dest{}, drop.NotJoined
+	}
+	vlan, ok := f.enterVLAN(p)
+	if !ok {
+		return ib.Dest{}, drop.VLAN
+	}
+	frame := p.Frame()
+	if f.Terms.OwnMACOnly && frame.Src() != f.Member.MAC {
+		return ib.Dest{}, drop.ForeignMAC
+	}
+	src := f.table.Lookup(mactable.MakeKey(vlan, frame.Src()))
+	own := isSelf(src.Seat, f.Membership)
+	if own {
+		src.Touch(f.now)
+	}
+	mustRelay := !f.Lost && (!own || f.now-src.Since() < relayFor)
+	limited := f.Member.Endpoint.Limited
+
+	var direct ib.Dest
+	if frame.Dst().IsGroup() {
+		if !f.nic.flood.Allow(f.now, floodBurst) {
+			return ib.Dest{}, drop.Storm
+		}
+		if !mustRelay && (!limited || f.Lost) {
+			direct = f.peers.ToAll(f.Member.Endpoint.Tag)
+		}
+	} else if dst := f.table.Lookup(mactable.MakeKey(vlan, frame.Dst())).Seat; dst != nil && !mustRelay {
+		if isSelf(dst, f.Membership) {
+			return ib.Dest{}, drop.Local
+		}
+		if !limited || !dst.Member().Endpoint.Limited {
+			direct = f.peers.ToMember(dst, f.queue, frame.Priority())
+		}
+	}
+	switch {
+	case direct.Handle != nil:
+		return direct, drop.None
+	case f.Lost:
+		return ib.Dest{}, drop.NoGateway
+	}
+	return dataplane.Routed(f.peers.ToGateway(f.queue, frame.Priority()))
+}
+
+// enterVLAN gives an access port's frame its tag, so that on the fabric every
+// frame is as the uplink sees it, and reports whether the vNIC may use the VLAN.
+func (f *forwarder) enterVLAN(p *offload.Packet) (eth.VLAN, bool) {
+	frame, access := p.Frame(), f.Terms.Access
+	switch vlan := frame.VLAN(); {
+	case access == eth.Untagged:
+		return vlan, f.Member.VLANs.Contains(vlan)
+	case vlan != eth.Untagged:
+		return vlan, vlan == access
+	case frame.IsTagged():
+		frame.SetVLAN(access)
+	default:
+		p.PushTag(eth.TypeVLAN, uint16(access))
+	}
+	return access, true
+}
+
+func (f *forwarder) Screen(d *ib.Received) drop.Reason {
+	switch {
+	case f.Membership == nil:
+		return drop.NotJoined
+	case d.Multicast && d.Tag == f.Member.Endpoint.Tag:
+		return drop.Echo
+	case !d.Multicast && d.Tag != f.Member.Endpoint.Tag:
+		return drop.WrongTag
+	}
+	return drop.None
+}
+
+func (f *forwarder) FromFabric(d *ib.Received, frame eth.Frame) (dataplane.Verdict, drop.Reason) {
+	vlan := frame.VLAN()
+	src := f.table.Lookup(mactable.MakeKey(vlan, frame.Src()))
+	if isSelf(src.Seat, f.Membership) {
+		src.Disown(f.now)
+	}
+	flooded := d.Multicast && !frame.Dst().IsGroup()
+	if !f.Endpoint.Sent(&d.From) {
+		// The table names one member that may use this source address in this VLAN.
+		switch {
+		case src.Seat == nil || flooded:
+			return dataplane.Verdict{}, drop.Stranger
+		case !src.Seat.Member().Endpoint.Sent(&d.From):
+			return dataplane.Verdict{}, drop.ForeignMAC
+		case !src.Seat.Member().VLANs.Contains(vlan):
+			return dataplane.Verdict{}, drop.VLAN
+		}
+	}
+	switch {
+	case flooded && frame.Dst() != f.Member.MAC && (f.Terms.OwnMACOnly || !f.nic.bridging.Load()):
+		return dataplane.Verdict{}, drop.NotBridging
+	case !f.Member.VLANs.Contains(vlan):
+		return dataplane.Verdict{}, drop.VLAN
+	}
+	return dataplane.Verdict{Deliver: true, Untag: f.Terms.Access != eth.Untagged}, drop.None
+}
