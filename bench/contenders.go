@@ -1,0 +1,197 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"os/exec"
+	"strconv"
+	"time"
+
+	"eoib/eth"
+	"eoib/internal/lab"
+)
+
+// station is one end of a measurement. With no namespace it is this machine, or
+// another on which somebody has started bench serve.
+type station struct {
+	ns      *lab.Namespace
+	address netip.Addr
+}
+
+func (s station) command(args ...string) *exec.Cmd {
+	if s.ns == nil {
+		return exec.Command(args[0], args[1:]...)
+	}
+	return s.ns.Command(args...)
+}
+
+func (s station) do(f func() error) error {
+	if s.ns == nil {
+		return f()
+	}
+	return s.ns.Do(f)
+}
+
+// network is a contender, set up at one MTU: a LAN machine cabled to a gateway,
+// and two hosts behind that.
+type network struct {
+	lab             *lab.Lab
+	mtu             eth.MTU
+	gateway         *lab.Namespace
+	lan, host, peer station
+	// gatewayDaemon and hostDaemon are nil where the kernel does it all.
+	gatewayDaemon, hostDaemon *lab.Daemon
+}
+
+// contender gives each host an eoib0, and bridges those to the gateway's up0.
+type contender struct {
+	name, title string
+	build       func(*network) error
+}
+
+// peerName is the contender that ratios are taken to.
+const peerName = "vxlan"
+
+func contenders(flags []string) []contender {
+	return []contender{
+		{"bridge", "Linux bridge, no tunnel", buildBridge},
+		{peerName, "Kernel VXLAN, as over IPoIB", func(n *network) error { return buildVXLAN(n, true) }},
+		{"vxlan-veth", "Kernel VXLAN, never segmenting", func(n *network) error { return buildVXLAN(n, false) }},
+		{"eoib", "eoib", func(n *network) error { return buildEoIB(n, flags...) }},
+		{"eoib-plain", "eoib --offload=false", func(n *network) error { return buildEoIB(n, append([]string{"--offload=false"}, flags...)...) }},
+	}
+}
+
+// inOrder stops at the first step that fails.
+func inOrder(steps ...func() error) error {
+	for _, step := range steps {
+		if err := step(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c contender) setUp(binaries lab.Binaries, mtu eth.MTU) (*network, error) {
+	l, err := lab.New(binaries)
+	if err != nil {
+		return nil, err
+	}
+	n := &network{lab: l, mtu: mtu}
+	machine := func(ns **lab.Namespace, name string) func() error {
+		return func() (err error) {
+			*ns, err = l.Namespace(name)
+			return err
+		}
+	}
+	err = inOrder(
+		machine(&n.lan.ns, "server"), machine(&n.gateway, "gw"), machine(&n.host.ns, "host"), machine(&n.peer.ns, "peer"),
+		func() error { return cable(n.gateway, "up0", n.lan.ns, "eth0", mtu) },
+		func() error { return c.build(n) },
+		func() error { return n.serve(&n.lan, "eth0", 2) },
+		func() error { return n.serve(&n.host, "eoib0", 3) },
+		func() error { return n.serve(&n.peer, "eoib0", 4) },
+		func() error {
+			return errors.Join(awaitServer(n.lan, n.host), awaitServer(n.host, n.lan), awaitServer(n.host, n.peer))
+		},
+	)
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("set up %s: %w", c.name, err), l.Close())
+	}
+	return n, nil
+}
+
+func (n *network) serve(s *station, device string, number lab.Station) error {
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	if err := s.ns.Address(device, number); err != nil {
+		return err
+	}
+	s.address = number.IPv4()
+	_, err = s.ns.Start(self, "serve", s.address.String())
+	return err
+}
+
+func cable(a *lab.Namespace, aDevice string, b *lab.Namespace, bDevice string, mtu eth.MTU) error {
+	if err := a.Cable(aDevice, b, bDevice); err != nil {
+		return err
+	}
+	return errors.Join(a.IP(fmt.Sprint("link set ", aDevice, " mtu ", mtu)), b.IP(fmt.Sprint("link set ", bDevice, " mtu ", mtu)))
+}
+
+func bridge(ns *lab.Namespace, ports ...string) error {
+	commands := []string{"link add br0 up type bridge"}
+	for _, port := range ports {
+		commands = append(commands, "link set "+port+" master br0")
+	}
+	if err := ns.IP(commands...); err != nil {
+		return err
+	}
+	// Where br_netfilter is loaded, it would slow the kernel's contenders.
+	_, err := ns.Run("sysctl", "-qe", "net.bridge.bridge-nf-call-iptables=0")
+	return err
+}
+
+func buildBridge(n *network) error {
+	return errors.Join(
+		cable(n.gateway, "host", n.host.ns, "eoib0", n.mtu),
+		cable(n.gateway, "peer", n.peer.ns, "eoib0", n.mtu),
+		bridge(n.gateway, "up0", "host", "peer"))
+}
+
+// buildVXLAN cables each two of the three machines directly, so the underlay costs
+// no switch, and makes it large enough that nothing is fragmented. With segment it
+// lacks tunnel segmentation, as the IPoIB driver does.
+func buildVXLAN(n *network, segment bool) error {
+	machines, mtu := []*lab.Namespace{n.gateway, n.host.ns, n.peer.ns}, max(4200, n.mtu+200)
+	vtep, device := func(i int) string { return fmt.Sprint("198.19.0.", i+1) }, func(i int) string { return fmt.Sprint("to", i) }
+	var errs []error
+	for i, ns := range machines {
+		errs = append(errs, ns.IP(
+			"address add "+vtep(i)+"/32 dev lo",
+			fmt.Sprint("link add eoib0 mtu ", n.mtu, " up type vxlan id 1 dstport 4789 local ", vtep(i))))
+		for j := range i {
+			errs = append(errs, cable(ns, device(j), machines[j], device(i), mtu))
+		}
+	}
+	for i, ns := range machines {
+		for j := range machines {
+			if i == j {
+				continue
+			}
+			_, err := ns.Run("bridge", "fdb", "append", "00:00:00:00:00:00", "dev", "eoib0", "dst", vtep(j))
+			errs = append(errs, err, ns.IP("route add "+vtep(j)+" dev "+device(j)+" src "+vtep(i)))
+			if segment {
+				_, err = ns.Run("ethtool", "-K", device(j), "tx-udp_tnl-segmentation", "off", "tx-udp_tnl-csum-segmentation", "off", "tso", "off", "gro", "on")
+				errs = append(errs, err)
+			}
+		}
+	}
+	return errors.Join(append(errs, bridge(n.gateway, "up0", "eoib0"))...)
+}
+
+func buildEoIB(n *network, flags ...string) error {
+	n.gatewayDaemon = n.gateway.Daemon("eoibgw", "gw", append([]string{"--uplink", "up0", "--allow", "any", "--mtu", strconv.Itoa(int(n.mtu))}, flags...)...)
+	n.hostDaemon = n.host.ns.Daemon("eoibhost", "host", flags...)
+	peer := n.peer.ns.Daemon("eoibhost", "peer", flags...)
+	err := inOrder(n.gatewayDaemon.Launch, n.hostDaemon.Launch, peer.Launch,
+		func() error { return n.hostDaemon.Online(3) }, func() error { return peer.Online(4) })
+	time.Sleep(time.Second) // a new vNIC sends through its gateway for this long
+	return err
+}
+
+type usage struct{ gateway, host lab.Usage }
+
+func (n *network) usage() (u usage, err error) {
+	if n.gatewayDaemon == nil {
+		return u, nil
+	}
+	if u.gateway, err = n.gatewayDaemon.Usage(); err == nil {
+		u.host, err = n.hostDaemon.Usage()
+	}
+	return u, err
+}

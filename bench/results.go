@@ -1,0 +1,141 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"math"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
+)
+
+type sample []float64
+
+// quantile interpolates between the two nearest values.
+func (s sample) quantile(q float64) float64 {
+	sorted := slices.Sorted(slices.Values(s))
+	at, share := math.Modf(q * float64(len(sorted)-1))
+	return sorted[int(at)]*(1-share) + sorted[min(int(at)+1, len(sorted)-1)]*share
+}
+
+type results struct {
+	Machine    string   `json:"machine"`
+	Fabric     string   `json:"fabric"`
+	Rounds     int      `json:"rounds"`
+	Contenders []string `json:"contenders"`
+	Rows       []*row   `json:"results"`
+}
+
+type row struct {
+	Name  string           `json:"name"`
+	Unit  string           `json:"unit"`
+	Cells map[string]*cell `json:"contenders"`
+}
+
+type cell struct {
+	Values sample  `json:"values"`
+	Median float64 `json:"median"`
+	// Spread is half the range, as a share of the median.
+	Spread float64 `json:"spread"`
+	Ratio  float64 `json:"ratio_to_vxlan,omitempty"`
+}
+
+func newResults(fabric string, rounds int) (*results, error) {
+	var system unix.Utsname
+	if err := unix.Uname(&system); err != nil {
+		return nil, err
+	}
+	proc, err := procfs.NewDefaultFS()
+	if err != nil {
+		return nil, err
+	}
+	cpus, err := proc.CPUInfo()
+	if err != nil {
+		return nil, err
+	}
+	release, _, _ := strings.Cut(unix.ByteSliceToString(system.Release[:]), "-")
+	machine := fmt.Sprintf("%d × %s, Linux %s, %s", runtime.NumCPU(), cpus[0].ModelName, release, runtime.Version())
+	return &results{Machine: machine, Fabric: fabric, Rounds: rounds}, nil
+}
+
+func (r *results) row(name string) *row {
+	if at := slices.IndexFunc(r.Rows, func(row *row) bool { return row.Name == name }); at >= 0 {
+		return r.Rows[at]
+	}
+	return nil
+}
+
+func (r *results) add(work, contender string, readings []reading) {
+	if !slices.Contains(r.Contenders, contender) {
+		r.Contenders = append(r.Contenders, contender)
+	}
+	for _, reading := range readings {
+		name := strings.TrimSuffix(work+": "+reading.name, ": ")
+		if r.row(name) == nil {
+			r.Rows = append(r.Rows, &row{name, reading.unit, map[string]*cell{}})
+		}
+		cells := r.row(name).Cells
+		if cells[contender] == nil {
+			cells[contender] = new(cell)
+		}
+		cells[contender].Values = append(cells[contender].Values, reading.value)
+	}
+}
+
+func (r *results) summarise() {
+	for _, row := range r.Rows {
+		for _, c := range row.Cells {
+			if c.Median = c.Values.quantile(0.5); c.Median > 0 {
+				c.Spread = (slices.Max(c.Values) - slices.Min(c.Values)) / 2 / c.Median
+			}
+		}
+		if peer := row.Cells[peerName]; peer != nil && peer.Median > 0 && !strings.HasPrefix(row.Unit, "%") {
+			for _, c := range row.Cells {
+				c.Ratio = c.Median / peer.Median
+			}
+		}
+	}
+}
+
+// figure keeps three significant digits, and all of a whole number.
+func figure(value float64) string {
+	decimals := 0
+	if value > 0 {
+		decimals = max(2-int(math.Floor(math.Log10(value))), 0)
+	}
+	return strconv.FormatFloat(value, 'f', decimals, 64)
+}
+
+// printTable writes aligned Markdown, to be read or pasted.
+func (r *results) printTable(w io.Writer) error {
+	fmt.Fprintf(w, "\n%s; on %s.\nMedian of %d rounds, ± half their range, and (ratio to %s).\n\n", r.Machine, r.Fabric, r.Rounds, peerName)
+	table := tabwriter.NewWriter(w, 0, 0, 1, ' ', 0)
+	line := func(cells ...string) { fmt.Fprintf(table, "| %s\t|\n", strings.Join(cells, "\t| ")) }
+	line(append([]string{"Work", "Unit"}, r.Contenders...)...)
+	line(slices.Repeat([]string{"---"}, 2+len(r.Contenders))...)
+	for _, row := range r.Rows {
+		cells := []string{row.Name, row.Unit}
+		for _, name := range r.Contenders {
+			text := ""
+			if c := row.Cells[name]; c != nil {
+				if text = fmt.Sprintf("%s ±%.0f%%", figure(c.Median), 100*c.Spread); c.Ratio != 0 && name != peerName {
+					text += fmt.Sprintf(" (%.2f×)", c.Ratio)
+				}
+			}
+			cells = append(cells, text)
+		}
+		line(cells...)
+	}
+	return table.Flush()
+}
+
+func (r *results) json() ([]byte, error) {
+	content, err := json.MarshalIndent(r, "", "  ")
+	return append(content, '\n'), err
+}

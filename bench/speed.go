@@ -1,0 +1,110 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"os"
+	"regexp"
+	"slices"
+	"time"
+
+	"eoib/eth"
+	"eoib/internal/lab"
+)
+
+type speedCommand struct {
+	Rounds     int                   `default:"5" help:"How many times to run each contender on each work."`
+	Seconds    int                   `default:"2" help:"Length of a TCP run; a UDP run takes half."`
+	Contenders []string              `default:"bridge,vxlan,vxlan-veth,eoib,eoib-plain" enum:"bridge,vxlan,vxlan-veth,eoib,eoib-plain" help:"Which to set up."`
+	Work       *regexp.Regexp        `default:"." help:"Run only the work whose name matches."`
+	Flag       []string              `sep:"none" help:"A flag for the daemons, such as --flag=--queues=2. May repeat."`
+	Target     map[string]netip.Addr `placeholder:"NAME=ADDRESS" help:"Set nothing up, and measure from this machine to a bench serve at each address. Ratios are to the one named vxlan."`
+	JSON       string                `type:"path" help:"Write the results to this file."`
+	Chart      string                `type:"path" help:"Draw one TCP stream as SVG in this file."`
+}
+
+// entrant is a contender's networks, by MTU.
+type entrant struct {
+	name     string
+	networks map[eth.MTU]*network
+}
+
+func (c *speedCommand) Run(ctx context.Context) error {
+	list := slices.DeleteFunc(allWork(), func(w work) bool {
+		return !c.Work.MatchString(w.name) || c.Target != nil && (!w.remote || w.mtu != eth.DefaultMTU)
+	})
+	if c.Rounds < 1 || c.Seconds < 1 || len(list) == 0 {
+		return errors.New("there is nothing to run: check --rounds, --seconds and --work")
+	}
+	if c.Target == nil {
+		return withBinaries(func(binaries lab.Binaries) error { return c.runInLab(ctx, binaries, list) })
+	}
+	var entrants []entrant
+	for _, name := range slices.Sorted(maps.Keys(c.Target)) {
+		entrants = append(entrants, entrant{name, map[eth.MTU]*network{eth.DefaultMTU: {lan: station{address: c.Target[name]}}}})
+	}
+	return c.race(ctx, "the interfaces given, at their own MTU", entrants, list)
+}
+
+func (c *speedCommand) runInLab(ctx context.Context, binaries lab.Binaries, list []work) (err error) {
+	var entrants []entrant
+	for _, contender := range contenders(c.Flag) {
+		if !slices.Contains(c.Contenders, contender.name) {
+			continue
+		}
+		progress("setting up " + contender.name)
+		e := entrant{contender.name, map[eth.MTU]*network{}}
+		for _, w := range list {
+			if e.networks[w.mtu] != nil {
+				continue
+			}
+			n, setUpErr := contender.setUp(binaries, w.mtu)
+			if setUpErr != nil {
+				return setUpErr
+			}
+			defer func() { err = errors.Join(err, n.lab.Close()) }()
+			e.networks[w.mtu] = n
+		}
+		entrants = append(entrants, e)
+	}
+	return c.race(ctx, "the simulated fabric", entrants, list)
+}
+
+// race has the entrants take turns at each work, so that they share whatever else
+// the machine is doing.
+func (c *speedCommand) race(ctx context.Context, fabric string, entrants []entrant, list []work) error {
+	r, err := newResults(fabric, c.Rounds)
+	if err != nil {
+		return err
+	}
+	for round := range c.Rounds {
+		for _, w := range list {
+			line := fmt.Sprintf("round %d/%d  %s:", round+1, c.Rounds, w.name)
+			for _, e := range entrants {
+				readings, err := w.run(e.networks[w.mtu], time.Duration(c.Seconds)*time.Second)
+				if err = errors.Join(ctx.Err(), err); err != nil {
+					return fmt.Errorf("%s on %s: %w", w.name, e.name, err)
+				}
+				r.add(w.name, e.name, readings)
+				line += fmt.Sprintf("  %s %s", e.name, figure(readings[0].value))
+			}
+			progress(line)
+		}
+	}
+	r.summarise()
+	return errors.Join(r.printTable(os.Stdout), save(c.JSON, r.json), save(c.Chart, r.chart))
+}
+
+func save(path string, render func() ([]byte, error)) error {
+	if path == "" {
+		return nil
+	}
+	content, err := render()
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(path, content, 0o644)
+}

@@ -1,0 +1,101 @@
+package main
+
+import (
+	"errors"
+	"net"
+	"net/netip"
+	"time"
+
+	"golang.org/x/net/ipv4"
+)
+
+// UDP payloads for a frame of 64 bytes with its FCS, and for a packet of 1500.
+const (
+	smallPayload = 18
+	fullPayload  = 1472
+)
+
+// frameRate is in frames a second.
+type frameRate float64
+
+// blast is a run of the generator.
+type blast struct {
+	from, to station
+	payload  int
+	// unconnected sends every datagram with IP ID 0, so that nobody can merge them.
+	unconnected bool
+	length      time.Duration
+}
+
+// run sends at the given rate, or as fast as it can if that is 0.
+func (b blast) run(rate frameRate) (offered, delivered frameRate, err error) {
+	before, err := count(b.from, b.to)
+	if err != nil {
+		return 0, 0, err
+	}
+	sent, took, err := b.generate(rate)
+	if err != nil {
+		return 0, 0, err
+	}
+	time.Sleep(100 * time.Millisecond) // for the queues to empty
+	after, err := count(b.from, b.to)
+	return frameRate(float64(sent) / took.Seconds()), frameRate(float64(after-before) / took.Seconds()), err
+}
+
+func (b blast) generate(rate frameRate) (sent int, took time.Duration, err error) {
+	var socket *net.UDPConn
+	sink, messages := net.UDPAddrFromAddrPort(netip.AddrPortFrom(b.to.address, sinkPort)), make([]ipv4.Message, batch)
+	for i := range messages {
+		if messages[i].Buffers = [][]byte{make([]byte, b.payload)}; b.unconnected {
+			messages[i].Addr = sink
+		}
+	}
+	err = b.from.do(func() (err error) {
+		if b.unconnected {
+			socket, err = net.ListenUDP("udp4", nil)
+		} else {
+			socket, err = net.DialUDP("udp4", nil, sink)
+		}
+		return err
+	})
+	if err != nil {
+		return 0, 0, err
+	}
+	conn, start := ipv4.NewPacketConn(socket), time.Now()
+	for ; took < b.length && err == nil; took = time.Since(start) {
+		if rate > 0 && float64(sent) > float64(rate)*took.Seconds() {
+			time.Sleep(100 * time.Microsecond)
+			continue
+		}
+		var n int
+		n, err = conn.WriteBatch(messages, 0)
+		sent += n
+	}
+	return sent, took, errors.Join(err, socket.Close())
+}
+
+// overload is what a path does as the load rises past what it can carry.
+type overload struct {
+	peak frameRate
+	// offered and delivered are at twice the peak, or else at the generator's most.
+	offered, delivered frameRate
+}
+
+// sweep looks for the peak below the generator's full rate too, since a path that
+// collapses under load delivers less at that.
+func (b blast) sweep() (overload, error) {
+	most, flatOut, err := b.run(0)
+	o := overload{flatOut, most, flatOut}
+	for _, share := range []frameRate{0.75, 0.5} {
+		if err != nil || share*most <= o.peak {
+			break
+		}
+		var delivered frameRate
+		_, delivered, err = b.run(share * most)
+		o.peak = max(o.peak, delivered)
+	}
+	if err == nil && 2*o.peak < most {
+		o.offered, o.delivered, err = b.run(2 * o.peak)
+	}
+	return o, err
+}

@@ -1,0 +1,167 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"eoib/eth"
+)
+
+// reading is one figure from one run.
+type reading struct {
+	name, unit string
+	value      float64
+}
+
+// work is one measurement, on networks of its MTU.
+type work struct {
+	name string
+	mtu  eth.MTU
+	// remote is set if it can be run against a lone far end.
+	remote bool
+	run    func(n *network, length time.Duration) ([]reading, error)
+}
+
+const jumbo = eth.MaxMTU
+
+// headline is the work that the chart shows.
+const headline = "TCP, 1 stream, MTU 1500, LAN to host"
+
+func allWork() []work {
+	var list []work
+	for _, mtu := range []eth.MTU{eth.DefaultMTU, jumbo} {
+		for _, streams := range []int{1, 8} {
+			for _, way := range []way{lanToHost, hostToLAN, hostToHost} {
+				name := fmt.Sprintf("TCP, %s, MTU %d, %s", map[int]string{1: "1 stream", 8: "8 streams"}[streams], mtu, way)
+				list = append(list, work{name, mtu, way != hostToHost, func(n *network, length time.Duration) ([]reading, error) {
+					return measureTCP(n, way, streams, length, mtu == eth.DefaultMTU && streams == 1 && way != hostToHost)
+				}})
+			}
+		}
+	}
+	for _, way := range []way{lanToHost, hostToLAN} {
+		list = append(list,
+			udpWork("64-byte frames", way, blast{payload: smallPayload}, true),
+			udpWork("64-byte frames that cannot merge", way, blast{payload: smallPayload, unconnected: true}, false),
+			udpWork("1500-byte packets", way, blast{payload: fullPayload}, false))
+	}
+	return append(list,
+		work{"Round trip, idle", eth.DefaultMTU, true, roundTrip},
+		work{"Round trip, beside one TCP stream", eth.DefaultMTU, true, loadedRoundTrip})
+}
+
+type way string
+
+const (
+	lanToHost  way = "LAN to host"
+	hostToLAN  way = "host to LAN"
+	hostToHost way = "host to host"
+)
+
+func (n *network) ends(w way) (from, to station) {
+	switch w {
+	case lanToHost:
+		return n.lan, n.host
+	case hostToLAN:
+		return n.host, n.lan
+	default:
+		return n.host, n.peer
+	}
+}
+
+// iperf returns Gbit/s as the receiver counted them. The client is always the host.
+func iperf(n *network, w way, streams int, length time.Duration) (float64, error) {
+	server, args := n.lan, []string{"iperf3", "--json", "--interval", "0", "--parallel", strconv.Itoa(streams), "--time", strconv.Itoa(int(length.Seconds()))}
+	switch w {
+	case lanToHost:
+		args = append(args, "--reverse")
+	case hostToHost:
+		server = n.peer
+	case hostToLAN:
+	}
+	out, err := n.host.command(append(args, "--client", server.address.String())...).Output()
+	var report struct {
+		Error string
+		End   struct {
+			Received struct {
+				Rate float64 `json:"bits_per_second"`
+			} `json:"sum_received"`
+		}
+	}
+	if err = errors.Join(err, json.Unmarshal(out, &report)); err != nil || report.Error != "" {
+		return 0, errors.Join(errors.New("iperf3 failed: "+report.Error), err)
+	}
+	time.Sleep(50 * time.Millisecond) // for the server to listen again
+	return report.End.Received.Rate / 1e9, nil
+}
+
+func measureTCP(n *network, w way, streams int, length time.Duration, withCosts bool) ([]reading, error) {
+	before, err := n.usage()
+	if err != nil {
+		return nil, err
+	}
+	rate, err := iperf(n, w, streams, length)
+	if err != nil {
+		return nil, err
+	}
+	readings := []reading{{"", "Gbit/s", rate}}
+	after, err := n.usage()
+	if gigabits := rate * length.Seconds(); withCosts && n.gatewayDaemon != nil {
+		gateway, host := (after.gateway.CPU - before.gateway.CPU).Seconds(), (after.host.CPU - before.host.CPU).Seconds()
+		readings = append(readings,
+			reading{"gateway, per core", "Gbit/s", gigabits / gateway},
+			reading{"gateway CPU", "s/Gbit", gateway / gigabits}, reading{"agent CPU", "s/Gbit", host / gigabits},
+			reading{"gateway memory", "MiB", after.gateway.MiB()}, reading{"agent memory", "MiB", after.host.MiB()})
+	}
+	return readings, err
+}
+
+func udpWork(what string, w way, b blast, sweep bool) work {
+	return work{fmt.Sprintf("UDP, %s, %s", what, w), eth.DefaultMTU, w == hostToLAN, func(n *network, length time.Duration) ([]reading, error) {
+		b.from, b.to = n.ends(w)
+		if b.length = length / 2; !sweep {
+			_, delivered, err := b.run(0)
+			return []reading{{"", "kframe/s", float64(delivered) / 1e3}}, err
+		}
+		o, err := b.sweep()
+		return []reading{
+			{"", "kframe/s", float64(o.peak) / 1e3},
+			{"overload offered", "% of peak", 100 * float64(o.offered/o.peak)},
+			{"overload delivered", "% of peak", 100 * float64(o.delivered/o.peak)},
+		}, err
+	}}
+}
+
+var pingTime = regexp.MustCompile(`time=([0-9.]+) ms`)
+
+// roundTrip pings the LAN from the host a hundred times a second, which leaves
+// every process time to fall asleep.
+func roundTrip(n *network, length time.Duration) ([]reading, error) {
+	out, err := n.host.command("ping", "-n", "-i", "0.01", "-W", "1", "-c", strconv.Itoa(int(100*length.Seconds())), n.lan.address.String()).CombinedOutput()
+	var times sample
+	for _, match := range pingTime.FindAllSubmatch(out, -1) {
+		if ms, err := strconv.ParseFloat(string(match[1]), 64); err == nil {
+			times = append(times, 1000*ms)
+		}
+	}
+	if len(times) == 0 {
+		return nil, errors.Join(errors.New("ping had no answer: "+strings.TrimSpace(string(out))), err)
+	}
+	return []reading{{"median", "µs", times.quantile(0.5)}, {"99th percentile", "µs", times.quantile(0.99)}}, nil
+}
+
+func loadedRoundTrip(n *network, length time.Duration) ([]reading, error) {
+	load := make(chan error)
+	go func() {
+		_, err := iperf(n, lanToHost, 1, length)
+		load <- err
+	}()
+	time.Sleep(length / 8)
+	readings, err := roundTrip(n, length/2)
+	return readings, errors.Join(err, <-load)
+}

@@ -1,0 +1,37 @@
+package lab
+
+import (
+	"time"
+
+	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
+)
+
+// Usage is what a process has taken of the machine.
+type Usage struct {
+	CPU         time.Duration // the kernel's work on its behalf included
+	Resident    int           // bytes
+	Descriptors int
+}
+
+// MiB returns the resident memory.
+func (u Usage) MiB() float64 { return float64(u.Resident) / (1 << 20) }
+
+// Usage measures a running process.
+func (p *Process) Usage() (Usage, error) {
+	var cpu unix.Timespec
+	const schedulerClock = 2 // of the process's CPU clocks, the exact one
+	if err := unix.ClockGettime(int32(^p.PID()<<3|schedulerClock), &cpu); err != nil {
+		return Usage{}, err
+	}
+	proc, err := procfs.NewProc(p.PID())
+	if err != nil {
+		return Usage{}, err
+	}
+	stat, err := proc.Stat()
+	if err != nil {
+		return Usage{}, err
+	}
+	descriptors, err := proc.FileDescriptorsLen()
+	return Usage{time.Duration(cpu.Nano()), stat.ResidentMemory(), descriptors}, err
+}

@@ -1,0 +1,42 @@
+# shellcheck shell=bash
+# What the scripts that set a machine up share. Source it from the repository's root.
+
+die() {
+	echo "${0##*/}: $*" >&2
+	exit 1
+}
+
+step() { printf '\n== %s\n' "$*"; }
+
+need_root() {
+	[ "$(id -u)" = 0 ] || die "needs root to make network namespaces: run it with sudo"
+}
+
+# sudo resets PATH, which hides a Go that was unpacked from the official archive.
+need_go() {
+	PATH=$PATH:/usr/local/go/bin:/snap/bin:/usr/sbin:/sbin
+	command -v go >/dev/null || die "cannot find go: install it, or run: sudo env \"PATH=\$PATH\" $0"
+	# git refuses to tell root about a checkout that is somebody else's.
+	export GOFLAGS="${GOFLAGS:-} -buildvcs=false"
+}
+
+# need_packages installs those of the named Debian packages that are missing. It
+# keeps the services among them, such as opensm, from being started.
+need_packages() {
+	local package missing=() guard=/usr/sbin/policy-rc.d status=0
+	for package; do
+		[ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || missing+=("$package")
+	done
+	[ ${#missing[@]} -gt 0 ] || return 0
+	step "Installing ${missing[*]}"
+	if [ -e $guard ]; then
+		guard=
+	else
+		printf '#!/bin/sh\nexit 101\n' >$guard
+		chmod +x $guard
+	fi
+	apt-get update -qq &&
+		DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}" >/dev/null || status=$?
+	[ -z "$guard" ] || rm "$guard"
+	return $status
+}
