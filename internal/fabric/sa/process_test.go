@@ -2,6 +2,7 @@ package sa_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net/rpc"
@@ -11,6 +12,7 @@ import (
 
 	"eoib/ib"
 	"eoib/internal/fabric/sa"
+	"eoib/internal/mcast"
 	"eoib/internal/testenv/ibsim"
 )
 
@@ -39,17 +41,27 @@ func serve() error {
 	if err != nil {
 		return err
 	}
-	node := &Node{client: client}
+	port, err := client.Port()
+	if err != nil {
+		return err
+	}
+	node := &Node{client, mcast.NewKeeper(client, "locks", port.GID.GUID())}
 	if err := rpc.Register(node); err != nil {
 		return err
 	}
-	rpc.ServeConn(streams{os.Stdin, os.Stdout})
+	ctx, cancel := context.WithCancel(context.Background())
+	go func() {
+		rpc.ServeConn(streams{os.Stdin, os.Stdout})
+		cancel()
+	}()
+	node.keeper.Run(ctx)
 	return client.Close()
 }
 
 // Node is what a process serves.
 type Node struct {
 	client *sa.Client
+	keeper *mcast.Keeper
 }
 
 // PathQuery is the argument of Node.Path.
@@ -80,7 +92,18 @@ func (n *Node) Port(_ bool, port *sa.Port) (err error) {
 	return err
 }
 
+// Keep hands a group to the Keeper, and says how it stands.
+func (n *Node) Keep(want ib.Group, g *ib.Group) error {
+	n.keeper.Want(want)
+	var joined bool
+	if *g, joined = n.keeper.Joined(want.MGID); !joined {
+		return errors.Join(errors.New("not joined"), n.keeper.Err())
+	}
+	return n.keeper.Err()
+}
+
 type process struct {
+	*os.Process
 	t    *testing.T
 	rpc  *rpc.Client
 	stop func() // makes it exit cleanly
@@ -97,7 +120,7 @@ func startProcess(t *testing.T, s *ibsim.Subnet, on ibsim.Node) *process {
 	out, err := cmd.StdoutPipe()
 	must(t, err)
 	must(t, cmd.Start())
-	p := &process{t: t, rpc: rpc.NewClient(streams{out, in})}
+	p := &process{Process: cmd.Process, t: t, rpc: rpc.NewClient(streams{out, in})}
 	p.stop = sync.OnceFunc(func() {
 		must(t, p.rpc.Close())
 		must(t, cmd.Wait())
