@@ -34,7 +34,7 @@ type Packet struct {
 	SL       SL
 	PKey     PKey
 	QKey     QKey
-	Tag      Tag    // zero is sent as no immediate data
+	Tag      Tag
 	Payload  []byte // at most MTU4096 bytes
 }
 
@@ -43,10 +43,7 @@ type Packet struct {
 func (p *Packet) Append(b []byte) []byte {
 	be, start := binary.BigEndian, len(b)
 	pad := -len(p.Payload) & 3
-	opcode, transportLen := byte(opSend), bthLen+dethLen+len(p.Payload)+pad+icrcLen
-	if p.Tag != 0 {
-		opcode, transportLen = opSendImmediate, transportLen+immediateLen
-	}
+	transportLen := bthLen + dethLen + immediateLen + len(p.Payload) + pad + icrcLen
 	next, length := byte(nextIsBTH), lrhLen+transportLen
 	if p.Global {
 		next, length = nextIsGRH, length+grhLen
@@ -62,15 +59,13 @@ func (p *Packet) Append(b []byte) []byte {
 		b = append(b, grhNextIsBTH, 0)
 		b = append(append(b, p.From.GID[:]...), p.To.GID[:]...)
 	}
-	b = append(b, opcode, byte(pad)<<4)
+	b = append(b, opSendImmediate, byte(pad)<<4)
 	b = be.AppendUint16(b, uint16(p.PKey))
 	b = be.AppendUint32(b, uint32(p.To.QPN)&qpnMask)
 	b = be.AppendUint32(b, 0)
 	b = be.AppendUint32(b, uint32(p.QKey))
 	b = be.AppendUint32(b, uint32(p.From.QPN)&qpnMask)
-	if p.Tag != 0 {
-		b = be.AppendUint32(b, uint32(p.Tag))
-	}
+	b = be.AppendUint32(b, uint32(p.Tag))
 	b = append(append(b, p.Payload...), make([]byte, pad)...)
 	b = binary.LittleEndian.AppendUint32(b, icrc(b[start:]))
 	return binary.LittleEndian.AppendUint16(b, vcrc(b[start:]))

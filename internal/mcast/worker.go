@@ -36,7 +36,7 @@ type worker struct {
 func (w *worker) run(joining, leaving context.Context) {
 	defer w.lock.close()
 	for leaving.Err() == nil {
-		want, wanted, done := w.orders()
+		want, wanted, done := w.orders(joining.Err() != nil)
 		if done {
 			return
 		}
@@ -64,7 +64,7 @@ func (w *worker) run(joining, leaving context.Context) {
 }
 
 // orders says what to do next, and retires the entry if that is nothing.
-func (w *worker) orders() (want ib.Group, wanted, done bool) {
+func (w *worker) orders(stopping bool) (want ib.Group, wanted, done bool) {
 	k, e := w.keeper, w.entry
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -76,10 +76,11 @@ func (w *worker) orders() (want ib.Group, wanted, done bool) {
 	if e.rejoin {
 		e.rejoin, w.settled = false, false
 	}
-	if done = !e.wanted && (!w.owesLeave || w.failures >= maxLeaves); done {
+	wanted = e.wanted && !stopping
+	if done = !wanted && (!w.owesLeave || w.failures >= maxLeaves); done {
 		delete(k.entries, e.want.MGID)
 	}
-	return e.want, e.wanted, done
+	return e.want, wanted, done
 }
 
 type request func(context.Context, ib.Group) (ib.Group, error)

@@ -12,11 +12,12 @@ import (
 	"eoib/internal/testenv"
 )
 
+// qkey is not a controlled key, so the suite needs no privilege.
+const qkey ib.QKey = 0x0E01B7E5
+
 const (
-	// qkey is not a controlled key, so the suite needs no privilege.
-	qkey      ib.QKey = 0x0E01B7E5
-	sendDepth         = 32
-	recvDepth         = 64
+	sendDepth = 32
+	recvDepth = 64
 	// slotLen has room for a datagram above the largest MTU.
 	slotLen = 2 * int(ib.MTU4096)
 	// probeTag marks datagrams that are repeated until one arrives. Any number

@@ -37,10 +37,3 @@ func TestConformance(t *testing.T) {
 		})
 	}
 }
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}

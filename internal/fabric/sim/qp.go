@@ -92,19 +92,15 @@ func (q *qp) register() (err error) {
 	if q.bell, err = openDoorbell(s.bellPath(id)); err != nil {
 		return err
 	}
-	err = q.port.update(func(st *state, self *portRow) error {
+	return q.port.update(func(st *state, self *portRow) error {
 		if err := st.addQP(self, &q.row); err != nil {
 			return err
 		}
 		q.mailbox = &s.shared.mailboxes[q.row.mailbox]
 		q.earlierOverruns, q.newLanes = q.mailbox.overruns.Load(), q.mailbox.newLanes.Load()
+		q.arms = q.mailbox.armed.Load() // senders may answer a number that a former owner left
 		return nil
 	})
-	if err != nil {
-		return err
-	}
-	// A former owner may have died armed, with a number that this QP will use.
-	return q.Disarm(false)
 }
 
 func (q *qp) Number() ib.QPN { return q.row.number }

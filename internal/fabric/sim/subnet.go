@@ -142,6 +142,9 @@ func (s *Subnet) SetPath(sl ib.SL, rate ib.Rate) error {
 // StopSM makes every request to the SA fail. Datagrams flow on, multicast too.
 func (s *Subnet) StopSM() error { return s.change(func(st *state) { st.stopped = true }) }
 
+// ResumeSM undoes StopSM, with every group as it was.
+func (s *Subnet) ResumeSM() error { return s.change(func(st *state) { st.stopped = false }) }
+
 // RestartSM starts a new subnet manager, whether or not the old one was
 // stopped. It knows no group, and will hand out other MLIDs. No port is told.
 func (s *Subnet) RestartSM() error {
@@ -160,13 +163,15 @@ func (s *Subnet) RefuseJoins(refuse bool) error {
 	return s.change(func(st *state) { st.refusing = refuse })
 }
 
-// FailQPs puts each of a node's QPs in error until it is reset.
-func (s *Subnet) FailQPs(node string) error { return s.failQPs(node, func(*state, *portRow) {}) }
+// BreakQueues puts each of a node's QPs in error until it is reset.
+func (s *Subnet) BreakQueues(node string) error {
+	return s.breakQueues(node, func(*state, *portRow) {})
+}
 
 // Remove takes a node's device away. Whoever has it open gets fabric.ErrGone
 // from then on, and opening it fails with fabric.ErrNotReady until Restore.
 func (s *Subnet) Remove(node string) error {
-	return s.failQPs(node, func(st *state, p *portRow) {
+	return s.breakQueues(node, func(st *state, p *portRow) {
 		p.removed, p.qpns = true, 0
 		p.removals++
 		p.events++
@@ -188,8 +193,8 @@ func (s *Subnet) Restore(node string) error {
 	})
 }
 
-// failQPs also wakes their owners, as flushed receives would.
-func (s *Subnet) failQPs(node string, then func(*state, *portRow)) error {
+// breakQueues also wakes their owners, as flushed receives would.
+func (s *Subnet) breakQueues(node string, then func(*state, *portRow)) error {
 	var failed []qpID
 	err := s.changePort(node, func(st *state, p *portRow) error {
 		failed = failed[:0]
