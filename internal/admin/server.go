@@ -93,7 +93,6 @@ func (s *Server) serve(ctx context.Context, listener net.Listener, server *http.
 	if err := server.Shutdown(grace); errors.Is(err, context.DeadlineExceeded) {
 		s.log.Debug("cutting off a slow client", zap.Stringer("address", listener.Addr()))
 	}
-	<-failed
 	return nil
 }
 

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os/exec"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -93,7 +94,7 @@ func TestMetricsAddressServesNothingElse(t *testing.T) {
 
 func TestMetrics(t *testing.T) {
 	gateway := &admintest.Gateway{Joined: admin.Hosts{Refusals: []admin.Refusal{{Reason: "denied"}, {Reason: "denied"}}}}
-	gateway.Links = append(troubledHost().Links, admin.Interface{Name: "portless"})
+	gateway.Links = slices.Concat(troubledHost().Links, []admin.Interface{{Name: "portless"}})
 	gateway.Links[0].Gateway.Name = "a\"\n\xff"
 	_, text := admintest.Serve(t, admin.GatewayRole, gateway).Get(t, "/metrics")
 	for _, line := range []string{

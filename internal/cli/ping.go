@@ -35,7 +35,7 @@ func (c *pingCommand) Run(ctx context.Context, t *terminal) error {
 		line := fmt.Sprintf("no reply from %s: seq=%d", c.Target, sent)
 		if err == nil {
 			trips.add(pong.RoundTrip)
-			line = fmt.Sprintf("reply from %s (LID %d, %s): seq=%d time=%.3f ms", pong.From, pong.LID, pong.GID, sent, pong.RoundTrip*1e3)
+			line = fmt.Sprintf("reply from %s (%s): seq=%d time=%.3f ms", pong.From, address(pong.LID, pong.GID), sent, pong.RoundTrip*1e3)
 		} else if !errors.Is(err, context.DeadlineExceeded) {
 			return err
 		}

@@ -50,6 +50,15 @@ eoib1: refused (wrong-key)
   drops        none`)
 }
 
+func TestStatusShowsNoLIDsOnRoCE(t *testing.T) {
+	link := admintest.VNIC("eoib0")
+	link.Port.LID, link.Gateway.LID, link.Broadcast.MLID = 0, 0, 0
+	screen := strings.Join(statusLines(admin.Status{Interfaces: []admin.Interface{link}}, admin.Status{}), "\n")
+	if strings.Contains(screen, "LID") || !strings.Contains(screen, "gw1, GID fe80::1,") || !strings.Contains(screen, "ff12::1, joined,") {
+		t.Error(screen)
+	}
+}
+
 func populated(name string) *admintest.Gateway {
 	mac, gid := eth.MAC{2, 5: 1}, ib.DefaultPrefix.GID(0x0002c9030020abce)
 	link := admintest.VNIC("eth1")
@@ -135,8 +144,8 @@ func TestPing(t *testing.T) {
 	ping := func(target, timeout string) outcome {
 		return command(t, hostRole, "ping", target, "-c", "2", "-i", "0", "-W", timeout, "--admin", socket)
 	}
-	wantEqual(t, ping("gateway", "1m"), outcome{0, `reply from gw1 (LID 1, fe80::1): seq=1 time=0.042 ms
-reply from gw1 (LID 1, fe80::1): seq=2 time=0.042 ms
+	wantEqual(t, ping("gateway", "1m"), outcome{0, `reply from gw1 (LID 1): seq=1 time=0.042 ms
+reply from gw1 (LID 1): seq=2 time=0.042 ms
 2 sent, 2 received; min/avg/max 0.042/0.042/0.042 ms
 `, ""})
 	wantEqual(t, ping("n1/a&b", "1m"), outcome{exitFailure, "", "eoibhost: nobody is known as n1/a&b\n"})

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"eoib/ib"
 	"eoib/internal/admin"
 )
 
@@ -120,10 +121,10 @@ func attachmentRows(i admin.Interface) (rows [][]string) {
 	if p := i.Port; p != nil {
 		rows = append(rows,
 			[]string{"port", fmt.Sprintf("%s (%s), %s", p.Name, p.Link, p.State)},
-			[]string{"", fmt.Sprintf("GUID %s, LID %d, P_Key %s, MTU %d", p.GUID, p.LID, p.PKey, p.MTU)})
+			[]string{"", fmt.Sprintf("GUID %s, %s, P_Key %s, MTU %d", p.GUID, address(p.LID, p.GID), p.PKey, p.MTU)})
 	}
 	if g := i.Gateway; g != nil {
-		gateway := fmt.Sprintf("%s, LID %d, QPN %d", g.Name, g.LID, g.QPN)
+		gateway := fmt.Sprintf("%s, %s, QPN %d", g.Name, address(g.LID, g.GID), g.QPN)
 		if g.LastReply != nil {
 			gateway += ", last reply " + age(*g.LastReply) + " ago"
 		}
@@ -131,12 +132,22 @@ func attachmentRows(i admin.Interface) (rows [][]string) {
 	}
 	if g := i.Broadcast; g != nil {
 		membership := "not joined"
-		if g.Joined {
-			membership = fmt.Sprintf("MLID %#x, MTU %d", g.MLID, i.FabricMTU)
+		if g.Joined && g.MLID != 0 {
+			membership = fmt.Sprintf("MLID %#x", g.MLID)
+		} else if g.Joined {
+			membership = "joined"
 		}
-		rows = append(rows, []string{"broadcast", fmt.Sprintf("%s, %s", g.MGID, membership)})
+		rows = append(rows, []string{"broadcast", fmt.Sprintf("%s, %s, MTU %d", g.MGID, membership, i.FabricMTU)})
 	}
 	return append(rows, []string{"table", counted(i.Members, "vNIC") + ", " + counted(i.MACs, "MAC")})
+}
+
+// address gives the GID only where there is no LID, as on RoCE.
+func address(lid ib.LID, gid ib.GID) string {
+	if lid == 0 {
+		return "GID " + gid.String()
+	}
+	return fmt.Sprint("LID ", lid)
 }
 
 // interval is an earlier look at an interface, and the time since.
