@@ -35,6 +35,7 @@ contents:
   - {dst: /usr/share/eoib, type: dir}
   - {src: packaging/monitoring/alerts.yml, dst: /usr/share/eoib/}
   - {src: packaging/monitoring/dashboard.json, dst: /usr/share/eoib/}
+  - {src: packaging/wireshark/eoib.lua, dst: /usr/share/eoib/}
   - {dst: /usr/share/doc/eoib, type: dir}
   - {src: docs/*.md, dst: /usr/share/doc/eoib/}
   - {src: LICENSE, dst: /usr/share/doc/eoib/copyright}
