@@ -71,7 +71,7 @@ func (p *Port) startEngines() (stop func()) {
 	}
 	return func() {
 		stopped.Store(true)
-		p.wakeEngines()
+		p.wakeAll()
 		running.Wait()
 		addProcessors(-len(p.engines))
 	}

@@ -62,9 +62,10 @@ func (p *Port) SessionQPN() ib.QPN { return p.session.qp.Number() }
 // Wake has the machine's deadline read again, after a change made under View.
 func (p *Port) Wake() { p.control.bell.Ring() }
 
-func (p *Port) wakeEngines() {
-	for _, engine := range p.engines {
-		engine.Bell.Ring()
+// wakeAll has every pump and every engine look again.
+func (p *Port) wakeAll() {
+	for _, b := range p.bells {
+		b.Ring()
 	}
 }
 
@@ -194,9 +195,7 @@ func (p *Port) run(ctx context.Context) error {
 		p.machine, p.v.port = nil, nil
 		p.v.Drops.Add(drop.FabricOverrun, int(p.overruns()))
 	})
-	for _, b := range p.bells {
-		b.Ring()
-	}
+	p.wakeAll()
 	pumps.Wait()
 	stopWorkers()
 	workers.Wait()
@@ -251,7 +250,7 @@ func (p *Port) follow(now time.Duration, s standing, event bool) {
 	rebound := bound != *p.binding.Load()
 	if rebound {
 		p.binding.Store(&bound)
-		p.wakeEngines()
+		p.wakeAll() // a QP under the old P_Key may never hear anything again
 	}
 	if s.trouble != nil {
 		return

@@ -213,7 +213,7 @@ func (v *VPort) Link() (link ethport.Link, renewed bool, err error) {
 	}
 	v.View(func(time.Duration) {
 		if v.port != nil {
-			v.port.wakeEngines()
+			v.port.wakeAll()
 		}
 	})
 	link, err = ethernet.Link()
