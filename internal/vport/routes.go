@@ -38,7 +38,8 @@ type route struct {
 	path    *ib.Path
 	holders int
 	used    time.Time
-	queued  bool
+	queued  bool // or being built
+	stale   bool // its handles are missing, or from before something changed
 }
 
 // routes makes handles and asks for paths, off the data path.
@@ -115,7 +116,7 @@ func (rs *routes) find(to ib.Route) *route {
 }
 
 func (rs *routes) enqueue(r *route) {
-	if r.queued {
+	if r.stale = true; r.queued {
 		return
 	}
 	r.queued, rs.queue = true, append(rs.queue, r)
@@ -165,7 +166,7 @@ func (rs *routes) sweep() {
 		switch idle := now.Sub(r.used); {
 		case r.holders == 0 && idle > routeIdle:
 			delete(rs.all, to)
-		case r.handles.Load() == nil && (r.holders > 0 || idle < retryEvery):
+		case r.stale && (r.holders > 0 || idle < retryEvery):
 			rs.enqueue(r)
 		}
 	}
@@ -188,7 +189,7 @@ func (rs *routes) makeHandles(ctx context.Context, made func()) {
 			close(r.made)
 			made()
 		}
-		rs.finish(r, path)
+		rs.finish(r, err != nil)
 	}
 }
 
@@ -200,16 +201,19 @@ func (rs *routes) next() (*route, *ib.Path) {
 	}
 	r := rs.queue[0]
 	rs.queue[0], rs.queue = nil, rs.queue[1:]
+	r.stale = false
 	return r, r.path
 }
 
-// finish queues the route again if a path record overtook its handles.
-func (rs *routes) finish(r *route, built *ib.Path) {
+// finish queues the route again if a change overtook its handles, and leaves a
+// failure to the next sweep.
+func (rs *routes) finish(r *route, failed bool) {
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
-	if r.queued = false; r.path != built {
+	if r.queued = false; r.stale {
 		rs.enqueue(r)
 	}
+	r.stale = r.stale || failed
 }
 
 // build makes one handle for each service level in use. The operator's levels
