@@ -1,0 +1,50 @@
+package ctrlproto
+
+import (
+	"bytes"
+	"fmt"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/google/gopacket"
+	"github.com/google/gopacket/pcapgo"
+
+	"eoib/internal/testenv"
+)
+
+// The dissector is a second reader of the wire format. It must get to the last field
+// of every message.
+func TestTheDissectorReadsEveryMessage(t *testing.T) {
+	testenv.Programs(t, "tshark")
+	const firstUserLinkType = 147
+	var pcap bytes.Buffer
+	w, codec := pcapgo.NewWriter(&pcap), NewCodec("n", []Key{{1}, {2}})
+	if err := w.WriteFileHeader(uint32(MaxPacketLen), firstUserLinkType); err != nil {
+		t.Fatal(err)
+	}
+	for _, m := range largest(t) {
+		datagram := codec.Seal(nil, sender, Packet{body: m})
+		if err := w.WritePacket(gopacket.CaptureInfo{CaptureLength: len(datagram), Length: len(datagram)}, datagram); err != nil {
+			t.Fatal(err)
+		}
+	}
+	tshark := exec.Command("tshark", "-r", "-", "-V", "-X", "lua_script:../packaging/wireshark/eoib.lua", "-o", `uat:user_dlts:"User 0 (DLT=147)","eoibctl","0","","0",""`)
+	tshark.Stdin = &pcap
+	out, err := tshark.Output()
+	packets := strings.Split(string(out), "\nEoIB control\n")[1:]
+	if err != nil || len(packets) != len(kinds) || strings.Contains(string(out), "Lua Error") || strings.Contains(string(out), "Malformed") {
+		t.Fatalf("%v: %s", err, out)
+	}
+	const lastVLAN, withdrawn, missing = "Last vlan: 254", "Mac: 02:00:00:00:00:01", "Missing: 5555"
+	for i, last := range []string{
+		"Vnic: vvv", "Gateway: hhh", "Vnic: vvv", lastVLAN, ": dddd", withdrawn, missing, withdrawn, missing, withdrawn,
+		"Nonce: 0x0000000000000006", "Nonce: 0x0000000000000006", "Reply: True",
+	} {
+		body, _, _ := strings.Cut(packets[i], fmt.Sprintf("\n    Key id: 0x%08x\n", codec.keyIDs[0]))
+		name, lastLine := kinds[kind(i+1)].name, body[strings.LastIndex(body, "\n"):]
+		if !strings.Contains(body, "Kind: "+name) || !strings.Contains(lastLine, last) {
+			t.Errorf("%s ends in %q, not %q", name, lastLine, last)
+		}
+	}
+}

@@ -1,0 +1,160 @@
+-- Wireshark dissector for the control protocol of eoibgw and eoibhost. Wireshark
+-- decodes the data datagrams by itself. Copy this file into a folder for Lua
+-- plugins, or run: tshark -X lua_script:eoib.lua -r FILE
+
+local proto = Proto("eoibctl", "EoIB control")
+
+local MAGIC, VERSION, HEADER_LEN, KEY_ID_LEN, SIGNATURE_LEN = 0x45, 1, 28, 4, 16
+
+-- A reader walks a range of bytes. Each part of a layout is a function of a
+-- reader and a tree, which adds its fields and returns the range that it read.
+local function reader(range)
+	local at = 0
+	return {
+		take = function(length)
+			at = at + length
+			return range(at - length, length)
+		end,
+		left = function() return range:len() - at end,
+	}
+end
+
+local fields = {}
+
+local function define(make, name, ...)
+	fields[name] = fields[name] or make("eoibctl." .. name, name:gsub("_", " "):gsub("^%l", string.upper), ...)
+	return fields[name]
+end
+
+local function fixed(field, length)
+	return function(r, tree)
+		local range = r.take(length)
+		tree:add(field, range)
+		return range
+	end
+end
+
+local function number(name, length, radix, names)
+	return fixed(define(ProtoField["uint" .. 8 * length], name, radix or base.DEC, names), length)
+end
+
+local function all(...)
+	local parts = { ... }
+	return function(r, tree)
+		for _, part in ipairs(parts) do part(r, tree) end
+	end
+end
+
+local function flags(...)
+	local bits = {}
+	for i, name in ipairs({ ... }) do bits[i] = define(ProtoField.bool, name, 8, nil, math.floor(2 ^ (i - 1))) end
+	return function(r, tree)
+		local range = r.take(1)
+		for _, bit in ipairs(bits) do tree:add(bit, range) end
+	end
+end
+
+local function text(name)
+	local field = define(ProtoField.string, name)
+	return function(r, tree)
+		local length = r.take(1):uint()
+		if length > 0 then tree:add_packet_field(field, r.take(length), ENC_UTF_8) end
+	end
+end
+
+local function list(item, count_length)
+	return function(r, tree)
+		for _ = 1, r.take(count_length or 2):uint() do item(r, tree) end
+	end
+end
+
+local function record(title, content)
+	return function(r, tree)
+		local length = r.take(2):uint()
+		if length > 0 then
+			local range = r.take(length)
+			content(reader(range), tree:add(range, title))
+		end
+	end
+end
+
+local nonce, id, mac = number("nonce", 8, base.HEX), number("member", 8, base.HEX), fixed(define(ProtoField.ether, "mac"), 6)
+local names = all(text("host"), text("vnic"))
+local key = all(number("vlan", 2), mac)
+local ticket = all(id, nonce)
+local endpoint = record("Endpoint", all(
+	flags("global", "limited"), number("lid", 2), fixed(define(ProtoField.ipv6, "gid"), 16), number("tag", 4, base.HEX),
+	number("control_qpn", 3), list(number("data_qpn", 3), 1)))
+local member = all(id, mac, endpoint, names, list(all(number("first_vlan", 2), number("last_vlan", 2))))
+
+local missing = define(ProtoField.bytes, "missing")
+local bitmap = all(number("base", 8), function(r, tree)
+	local length = r.take(2):uint()
+	if length > 0 then tree:add(missing, r.take(length)) end
+end)
+
+-- variants splits { name, layout } pairs into value names and layouts.
+local function variants(pairs)
+	local titles, layouts = {}, {}
+	for i, pair in ipairs(pairs) do titles[i], layouts[i] = pair[1], pair[2] end
+	return titles, layouts
+end
+
+local operation_names, operations = variants({
+	{ "put member", member }, { "remove member", id }, { "put entry", all(key, id) }, { "remove entry", key },
+})
+local operation = number("operation", 1, base.DEC, operation_names)
+local changes = list(function(r, tree)
+	local code = operation(r, tree):uint()
+	record(operation_names[code] or "Unknown change", operations[code] or all())(r, tree)
+end)
+
+local kind_names, bodies = variants({
+	{ "solicit", names },
+	{ "advert", all(
+		flags("uplink_up", "draining", "gone"), number("priority", 2), number("heartbeat_ms", 4), number("stamp", 8),
+		number("oldest", 8), number("latest", 8), endpoint, text("gateway")) },
+	{ "join", all(nonce, number("stamp", 8), flags("bridging"), mac, number("mtu", 2), number("port_mtu", 2), endpoint, names) },
+	{ "ack", all(
+		nonce, number("session_qpn", 3), number("sequence", 8), flags("own_mac_only"), number("mtu", 2), number("fabric_mtu", 2),
+		number("access_vlan", 2), number("flood_limit", 4), number("heartbeat_ms", 4), number("refresh_ms", 4),
+		number("expiry_ms", 4), record("Member", member)) },
+	{ "refusal", all(nonce, number("reason", 1, base.DEC, { "denied", "duplicate", "full", "MTU", "unknown session" }), text("detail")) },
+	{ "update", all(number("sequence", 8), changes) },
+	{ "table-request", all(ticket, number("snapshot", 8), bitmap) },
+	{ "chunk", all(number("snapshot", 8), number("index", 2), number("count", 2), changes) },
+	{ "repair-request", all(ticket, bitmap) },
+	{ "refresh", all(ticket, flags("bridging", "stranded"), endpoint, list(key)) },
+	{ "leave", ticket },
+	{ "probe", nonce },
+	{ "echo", all(id, nonce, flags("reply")) },
+})
+
+local start, kind, signatures = all(number("magic", 1, base.HEX), number("version", 1)), number("kind", 1, base.DEC, kind_names), number("signatures", 1)
+local addressing = all(number("network", 8, base.HEX), number("epoch", 8, base.HEX), number("counter", 8))
+local key_id, signature = number("key_id", KEY_ID_LEN, base.HEX), fixed(define(ProtoField.bytes, "signature"), SIGNATURE_LEN)
+
+local registered = {}
+for _, field in pairs(fields) do registered[#registered + 1] = field end
+proto.fields = registered
+
+function proto.dissector(tvb, pinfo, root)
+	local r, tree = reader(tvb()), root:add(proto, tvb())
+	start(r, tree)
+	local code, count = kind(r, tree):uint(), signatures(r, tree):uint()
+	addressing(r, tree)
+	pinfo.cols.protocol, pinfo.cols.info = "EoIB control", kind_names[code] or "unknown message"
+	local body = r.take(r.left() - count * (KEY_ID_LEN + SIGNATURE_LEN))
+	if bodies[code] then bodies[code](reader(body), tree) end
+	for _ = 1, count do key_id(r, tree) end
+	for _ = 1, count do signature(r, tree) end
+end
+
+proto:register_heuristic("infiniband.payload", function(tvb, pinfo, root)
+	-- An IPv4 header begins with the same byte, but its length follows the next.
+	if tvb:len() <= HEADER_LEN or tvb(0, 1):uint() ~= MAGIC or tvb(1, 1):uint() ~= VERSION or tvb(3, 1):uint() > 2 then
+		return false
+	end
+	proto.dissector:call(tvb, pinfo, root)
+	return true
+end)
