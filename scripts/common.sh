@@ -40,3 +40,10 @@ need_packages() {
 	[ -z "$guard" ] || rm "$guard"
 	return $status
 }
+
+# build_for_verbs puts the daemons, as they are shipped, and the tests that need real
+# ports into a directory.
+build_for_verbs() {
+	CGO_ENABLED=0 go build -o "$1/" ./cmd/...
+	CGO_ENABLED=0 go test -c -tags guest -o "$1/" ./internal/fabric/verbs
+}

@@ -42,7 +42,7 @@ type Attrs struct {
 	LID   ib.LID // the lowest of the port's 2^LMC LIDs, which all its sends carry
 	LMC   uint8
 	SMLID ib.LID
-	GID   ib.GID // the source of its GRHs; on RoCE, zero while the netdev has no address
+	GID   ib.GID // the source of its GRHs; zero while the chosen entry is empty
 	MTU   ib.MTU
 	Mbps  uint32 // the link's data rate
 	PKeys ib.PKeyTable

@@ -41,6 +41,7 @@ type SA interface {
 	// Verify fails unless the SA still lists the port in a group that Join
 	// returned, and returns the group as it is now.
 	Verify(context.Context, ib.Group) (ib.Group, error)
+	// Leave succeeds if the port is no member.
 	Leave(context.Context, ib.Group) error
 	// Path asks for the way to a port within a partition.
 	Path(context.Context, ib.GID, ib.PKey) (ib.Path, error)
@@ -48,7 +49,7 @@ type SA interface {
 
 // QP is a UD queue pair. One goroutine owns it, though any may call Number,
 // Attach, Detach and Overruns. No method blocks, and Post, Reap, Receive, Arm and
-// Disarm do not allocate. When one of them fails, the owner calls Reset.
+// Disarm do not allocate once a peer is known. When one of them fails, the owner calls Reset.
 type QP interface {
 	Number() ib.QPN
 	// Memory is the registered memory that every send must lie in.
