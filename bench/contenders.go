@@ -180,7 +180,7 @@ func buildEoIB(n *network, flags ...string) error {
 	peer := n.peer.ns.Daemon("eoibhost", "peer", flags...)
 	err := inOrder(n.gatewayDaemon.Launch, n.hostDaemon.Launch, peer.Launch,
 		func() error { return n.hostDaemon.Online(3) }, func() error { return peer.Online(4) })
-	time.Sleep(time.Second) // a new vNIC sends through its gateway for this long
+	time.Sleep(relayTime)
 	return err
 }
 

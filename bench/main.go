@@ -4,20 +4,18 @@ package main
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"os"
 	"os/signal"
 	"syscall"
 
 	"github.com/alecthomas/kong"
-
-	"eoib/internal/lab"
 )
 
 type commands struct {
-	Speed speedCommand `cmd:"" default:"withargs" help:"Compare throughput and latency with kernel VXLAN and a Linux bridge."`
-	Serve serveCommand `cmd:"" help:"Be the far end of speed --target."`
+	Speed    speedCommand    `cmd:"" default:"withargs" help:"Compare throughput and latency with kernel VXLAN and a Linux bridge."`
+	Failover failoverCommand `cmd:"" help:"Time what traffic loses when gateways fail and guests move."`
+	Scale    scaleCommand    `cmd:"" help:"Measure idle daemons, 64 agents, a full gateway, and thousands of simulated vNICs."`
+	Soak     soakCommand     `cmd:"" help:"Kill and stop daemons at random under traffic, and watch for leaks."`
+	Serve    serveCommand    `cmd:"" help:"Be the far end of speed --target."`
 }
 
 func main() {
@@ -27,25 +25,3 @@ func main() {
 	stop()
 	parsed.FatalIfErrorf(err)
 }
-
-// withBinaries calls f with daemons built from this checkout, as they are shipped.
-func withBinaries(f func(lab.Binaries) error) error {
-	if os.Geteuid() != 0 {
-		return errors.New("it needs root to make network namespaces: run it with sudo")
-	}
-	dir, err := os.MkdirTemp("", "eoib-bench-")
-	if err != nil {
-		return err
-	}
-	if err := os.Setenv("CGO_ENABLED", "0"); err != nil {
-		return err
-	}
-	progress("building the daemons")
-	binaries, err := lab.Build(dir)
-	if err == nil {
-		err = f(binaries)
-	}
-	return errors.Join(err, os.RemoveAll(dir))
-}
-
-func progress(line string) { fmt.Fprintln(os.Stderr, line) }

@@ -30,7 +30,11 @@ func TestMain(m *testing.M) {
 }
 
 // binaries builds the daemons once, with the race detector if the tests have it.
+// EOIB_BIN names a directory that has them already.
 var binaries = sync.OnceValues(func() (lab.Binaries, error) {
+	if dir := os.Getenv("EOIB_BIN"); dir != "" {
+		return lab.Binaries(dir), nil
+	}
 	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		return lab.Build(scratch, "-race")
 	}

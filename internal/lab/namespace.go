@@ -3,9 +3,11 @@ package lab
 import (
 	"errors"
 	"fmt"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"strconv"
 	"strings"
 
 	"github.com/vishvananda/netns"
@@ -19,14 +21,25 @@ type Namespace struct {
 
 // Namespace makes a machine that has only its loopback interface.
 func (l *Lab) Namespace(name string) (*Namespace, error) {
+	ns, err := l.name(name, "add")
+	if err != nil {
+		return nil, err
+	}
+	return ns, ns.IP("link set lo up")
+}
+
+// Here returns the namespace that the caller is in, where real ports are.
+func (l *Lab) Here() (*Namespace, error) { return l.name("here", "attach", strconv.Itoa(os.Getpid())) }
+
+func (l *Lab) name(name, verb string, args ...string) (*Namespace, error) {
 	ns := &Namespace{Name: filepath.Base(l.Dir) + "-" + name, lab: l}
-	if err := run(exec.Command("ip", "netns", "add", ns.Name)); err != nil {
+	if err := run(exec.Command("ip", append([]string{"netns", verb, ns.Name}, args...)...)); err != nil {
 		return nil, err
 	}
 	l.mu.Lock()
+	defer l.mu.Unlock()
 	l.namespaces = append(l.namespaces, ns)
-	l.mu.Unlock()
-	return ns, ns.IP("link set lo up")
+	return ns, nil
 }
 
 func run(cmd *exec.Cmd) error {

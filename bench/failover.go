@@ -1,0 +1,192 @@
+package main
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"net/netip"
+	"os"
+	"regexp"
+	"slices"
+	"strconv"
+	"syscall"
+	"text/tabwriter"
+	"time"
+
+	"eoib/internal/admin"
+	"eoib/internal/lab"
+)
+
+type failoverCommand struct {
+	Rounds int `default:"5" help:"How many times to cause each fault."`
+}
+
+// damage is what a fault did to a stream.
+type damage struct {
+	outage         time.Duration
+	lost, repeated int
+}
+
+func (c *failoverCommand) Run(ctx context.Context) error {
+	faults := []struct {
+		name  string
+		cause func(*lab.Lab) (damage, error)
+	}{
+		{"LAN to a silent host; its gateway is killed", failGateway(func(d *lab.Daemon) error { d.Kill(); return nil })},
+		{"LAN to a silent host; its gateway is drained", failGateway(func(d *lab.Daemon) error { _, err := d.Ask("drain"); return err })},
+		{"LAN to a silent host; its gateway is stopped", failGateway((*lab.Daemon).Stop)},
+		{"LAN to a silent host; its gateway's uplink goes down", failGateway(func(d *lab.Daemon) error { return d.IP("link set up0 down") })},
+		{"Host to host; the only gateway is killed for 10 s", loseOnlyGateway},
+		{"A guest pings the LAN, and moves to another host", func(l *lab.Lab) (damage, error) { return moveGuest(l, lanStation) }},
+		{"A guest pings a third host, and moves to another", func(l *lab.Lab) (damage, error) { return moveGuest(l, firstHost+2) }},
+	}
+	if c.Rounds < 1 {
+		return errors.New("there is nothing to run: check --rounds")
+	}
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	fmt.Fprintf(table, "On the simulated fabric, %d rounds\tmedian outage\tlongest\tlost in all\trepeated\n", c.Rounds)
+	return withBinaries(func(binaries lab.Binaries) error {
+		for _, fault := range faults {
+			var outages sample
+			var total damage
+			for round := range c.Rounds {
+				err := withLab(ctx, binaries, func(l *lab.Lab) error {
+					d, err := fault.cause(l)
+					outages, total.lost, total.repeated = append(outages, d.outage.Seconds()), total.lost+d.lost, total.repeated+d.repeated
+					return err
+				})
+				if err != nil {
+					return fmt.Errorf("%s: %w", fault.name, err)
+				}
+				progress(fmt.Sprintf("round %d/%d  %s: %.3f s", round+1, c.Rounds, fault.name, outages[round]))
+			}
+			fmt.Fprintf(table, "%s\t%.3f s\t%.3f s\t%d\t%d\n", fault.name, outages.quantile(0.5), slices.Max(outages), total.lost, total.repeated)
+		}
+		return table.Flush()
+	})
+}
+
+func failGateway(fail func(*lab.Daemon) error) func(*lab.Lab) (damage, error) {
+	return func(l *lab.Lab) (damage, error) {
+		gateways, hosts, err := populate(l, 2, 1)
+		if err != nil {
+			return damage{}, err
+		}
+		// With no IPv6 and no ARP, the host's kernel sends nothing that would teach the LAN.
+		status, err := hosts[0].Status()
+		if err != nil {
+			return damage{}, err
+		}
+		_, err = hosts[0].Run("sysctl", "-q", "net.ipv6.conf.eoib0.disable_ipv6=1")
+		if err := errors.Join(err, l.LAN.IP(fmt.Sprintf("neighbour replace %s lladdr %s dev br0", firstHost.IPv4(), status.Interfaces[0].MAC))); err != nil {
+			return damage{}, err
+		}
+		return watchStream(l.LAN, hosts[0].Namespace, firstHost, func() error {
+			time.Sleep(rand.N(time.Second)) // anywhere between two heartbeats or refreshes
+			defer time.Sleep(2500 * time.Millisecond)
+			return fail(gateways[0])
+		})
+	}
+}
+
+func loseOnlyGateway(l *lab.Lab) (damage, error) {
+	gateways, hosts, err := populate(l, 1, 2)
+	if err != nil {
+		return damage{}, err
+	}
+	return watchStream(hosts[0].Namespace, hosts[1].Namespace, firstHost+1, func() error {
+		gateways[0].Kill()
+		time.Sleep(10 * time.Second)
+		defer time.Sleep(6 * time.Second) // past the expiry of the old epoch's entries
+		return inOrder(gateways[0].Launch, func() error { return hosts[0].Await(admin.Forwarding) })
+	})
+}
+
+// watchStream sends a numbered datagram every millisecond while a fault runs its
+// course. The outage is the time in which what was sent did not arrive.
+func watchStream(from, to *lab.Namespace, station lab.Station, fault func() error) (damage, error) {
+	var in, out *net.UDPConn
+	address := net.UDPAddrFromAddrPort(netip.AddrPortFrom(station.IPv4(), sinkPort))
+	if err := to.Do(func() (err error) { in, err = net.ListenUDP("udp4", address); return err }); err != nil {
+		return damage{}, err
+	}
+	if err := from.Do(func() (err error) { out, err = net.DialUDP("udp4", nil, address); return err }); err != nil {
+		return damage{}, errors.Join(err, in.Close())
+	}
+	arrivals, over := make(chan map[uint32]int), make(chan error, 1)
+	go func() {
+		counts, buf := map[uint32]int{}, make([]byte, 4)
+		for _, err := in.Read(buf); err == nil; _, err = in.Read(buf) {
+			counts[binary.BigEndian.Uint32(buf)]++
+		}
+		arrivals <- counts
+	}()
+	time.AfterFunc(300*time.Millisecond, func() { over <- fault() })
+	var sent []time.Time
+	var err error
+	for tick := time.Tick(time.Millisecond); len(over) == 0 && err == nil; <-tick {
+		_, err = out.Write(binary.BigEndian.AppendUint32(nil, uint32(len(sent))))
+		sent = append(sent, time.Now())
+	}
+	sent = append(sent, time.Now())
+	time.Sleep(100 * time.Millisecond)
+	err = errors.Join(err, <-over, in.Close(), out.Close())
+	var d damage
+	counts := <-arrivals
+	for i := range len(sent) - 1 {
+		if d.repeated += max(counts[uint32(i)]-1, 0); counts[uint32(i)] == 0 {
+			d.lost, d.outage = d.lost+1, d.outage+sent[i+1].Sub(sent[i])
+		}
+	}
+	return d, err
+}
+
+var pingReply = regexp.MustCompile(`\[([0-9.]+)\] 64 bytes .* icmp_seq=([0-9]+)`)
+
+// moveGuest replugs a guest from one host's bridge to another's. The outage is the
+// longest time between two answers, the replugging included.
+func moveGuest(l *lab.Lab, target lab.Station) (d damage, err error) {
+	_, hosts, err := populate(l, 1, 3)
+	if err != nil {
+		return d, err
+	}
+	guest, err := l.Namespace("guest")
+	if err != nil {
+		return d, err
+	}
+	err = errors.Join(guest.Cable("eth0", hosts[0].Namespace, "vm"), guest.Address("eth0", 100),
+		bridge(hosts[0].Namespace, "eoib0", "vm"), bridge(hosts[1].Namespace, "eoib0"), reach(guest, target))
+	if err != nil {
+		return d, err
+	}
+	ping, err := guest.Start("ping", "-nD", "-i", "0.01", "-w", "10", target.IPv4().String())
+	if err != nil {
+		return d, err
+	}
+	time.Sleep(relayTime)
+	err = errors.Join(hosts[0].IP("link set vm netns "+hosts[1].Name), hosts[1].IP("link set vm master br0 up"))
+	time.Sleep(2500 * time.Millisecond)
+	ended := time.Now()
+	if err := errors.Join(err, ping.Signal(syscall.SIGINT), ping.Wait()); err != nil {
+		return d, err
+	}
+	var last time.Time
+	highest, answers := 0, map[int]bool{}
+	for _, match := range pingReply.FindAllStringSubmatch(ping.Log(), -1) {
+		seconds, _ := strconv.ParseFloat(match[1], 64) // the pattern has checked both
+		number, _ := strconv.Atoi(match[2])
+		at := time.UnixMicro(int64(seconds * 1e6))
+		if !last.IsZero() {
+			d.outage = max(d.outage, at.Sub(last))
+		}
+		if answers[number] {
+			d.repeated++
+		}
+		last, highest, answers[number] = at, max(highest, number), true
+	}
+	d.outage, d.lost = max(d.outage, ended.Sub(last)), highest-len(answers)
+	return d, nil
+}
