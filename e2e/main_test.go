@@ -25,6 +25,10 @@ func TestMain(m *testing.M) {
 	if scratch, err = os.MkdirTemp("", "eoib-e2e-"); err != nil {
 		panic(err)
 	}
+	// Or every command that was built with the race detector sleeps a second at its exit.
+	if err = os.Setenv("GORACE", "atexit_sleep_ms=0"); err != nil {
+		panic(err)
+	}
 	defer os.RemoveAll(scratch) //nolint:errcheck // the tests are over
 	// Otherwise each status command of a race build lingers for a second.
 	if err = os.Setenv("GORACE", "atexit_sleep_ms=0"); err != nil {
