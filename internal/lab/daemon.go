@@ -1,7 +1,7 @@
 package lab
 
 import (
-	"encoding/json"
+	"context"
 	"fmt"
 	"os/exec"
 	"path/filepath"
@@ -63,23 +63,17 @@ func (d *Daemon) Ask(args ...string) (string, error) {
 	return output(exec.Command(d.Binary, slices.Concat(args, []string{"--admin", d.Socket})...))
 }
 
-func askJSON[T admin.Status | admin.Hosts | []admin.Entry](d *Daemon, command string) (answer T, err error) {
-	out, err := d.Ask(command, "--json")
-	if err != nil {
-		return answer, err
-	}
-	err = json.Unmarshal([]byte(out), &answer)
-	return answer, err
-}
+// client asks over the admin socket, which is far cheaper to poll than a command.
+func (d *Daemon) client() *admin.Client { return admin.NewClient(filepath.Base(d.Binary), d.Socket) }
 
-// Status runs status --json.
-func (d *Daemon) Status() (admin.Status, error) { return askJSON[admin.Status](d, "status") }
+// Status returns what status shows.
+func (d *Daemon) Status() (admin.Status, error) { return d.client().Status(context.Background()) }
 
-// FDB runs fdb --json.
-func (d *Daemon) FDB() ([]admin.Entry, error) { return askJSON[[]admin.Entry](d, "fdb") }
+// FDB returns what fdb shows.
+func (d *Daemon) FDB() ([]admin.Entry, error) { return d.client().FDB(context.Background()) }
 
-// Hosts runs hosts --json.
-func (d *Daemon) Hosts() (admin.Hosts, error) { return askJSON[admin.Hosts](d, "hosts") }
+// Hosts returns what hosts shows.
+func (d *Daemon) Hosts() (admin.Hosts, error) { return d.client().Hosts(context.Background()) }
 
 // Await waits until the daemon is in a state.
 func (d *Daemon) Await(state admin.State) error {
