@@ -59,14 +59,14 @@ func newPair() *pair {
 func (p *pair) hear(datagram []byte, gateway, host bool) {
 	if from := p.host.config.Endpoint.ControlAddr(); gateway {
 		if packet, err := p.codec.Open(from, datagram); err != nil {
-			p.gateway.Reject(p.now, from, packet, err)
+			_ = p.gateway.Reject(p.now, from, packet, err)
 		} else {
 			_ = p.gateway.Handle(p.now, from, packet) // it may be ignored
 		}
 	}
 	if from := p.gateway.config.Endpoint.ControlAddr(); host {
 		if packet, err := p.codec.Open(from, datagram); err != nil {
-			p.host.Reject(p.now, from, packet, err)
+			_ = p.host.Reject(p.now, from, packet, err)
 		} else {
 			_ = p.host.Handle(p.now, from, packet)
 		}

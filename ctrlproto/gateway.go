@@ -187,8 +187,8 @@ func (g *Gateway) Handle(now time.Duration, from ib.Addr, p Packet) error {
 }
 
 // Reject takes a packet that Open turned down, and notes a host that cannot be
-// understood.
-func (g *Gateway) Reject(now time.Duration, from ib.Addr, p Packet, err error) {
+// understood. It returns err, as a host's does.
+func (g *Gateway) Reject(now time.Duration, from ib.Addr, p Packet, err error) error {
 	trouble, ok := unreadable(p, err, "host")
 	switch m := p.body.(type) {
 	case *solicit:
@@ -198,6 +198,7 @@ func (g *Gateway) Reject(now time.Duration, from ib.Addr, p Packet, err error) {
 			g.noteRefusal(now, Subject{Port: from.GID.GUID()}, "", trouble)
 		}
 	}
+	return err
 }
 
 // SetPolicy puts a policy in force, and the keys that the codec now has. Members

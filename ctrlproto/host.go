@@ -18,6 +18,7 @@ const (
 	// Every host hears every solicitation, so they grow rare.
 	firstSolicitGap = 250 * time.Millisecond
 	lastSolicitGap  = 30 * time.Second
+	unheardAfter    = 8 * firstSolicitGap
 	// reportEvery is how often a host shows itself to a gateway that it cannot
 	// understand, so that the gateway can list it as refused.
 	reportEvery = 5 * time.Second
@@ -155,6 +156,9 @@ func (h *Host) Deadline() time.Duration {
 func (h *Host) Tick(now time.Duration) {
 	if now >= h.solicitAt {
 		h.broadcast(h.groups.Discovery, 0, &solicit{h.config.Host, h.config.VNIC})
+		if h.solicitGap == unheardAfter && h.Trouble(now).Reason == NoAnswer {
+			h.notice(Notice{Kind: Unheard, Text: h.Trouble(now).Detail})
+		}
 		h.solicitAt, h.solicitGap = now+h.jitter(h.solicitGap), min(2*h.solicitGap, lastSolicitGap)
 	}
 	if h.tenure != nil {
@@ -266,18 +270,25 @@ func (h *Host) refused(now time.Duration, trouble Trouble) {
 }
 
 // Reject takes a packet that Open turned down, and notes a gateway that cannot be
-// understood.
-func (h *Host) Reject(now time.Duration, _ ib.Addr, p Packet, err error) {
+// understood. It returns err, unless the packet was not meant for a host.
+func (h *Host) Reject(now time.Duration, from ib.Addr, p Packet, err error) error {
+	if _, isSolicit := p.body.(*solicit); isSolicit {
+		return nil
+	}
 	_, isAdvert := p.body.(*advert)
 	trouble, ok := unreadable(p, err, "gateway")
 	understood := h.tenure != nil && !h.tenure.lost || h.attempt != nil || now-h.troubled < troubleLasts && h.trouble.Reason <= Unknown
 	if !ok || understood || !isAdvert && p.body != nil {
-		return
+		return err
+	}
+	if trouble.Reason != h.trouble.Reason || now-h.troubled > troubleLasts {
+		h.notice(Notice{Kind: Refused, Subject: from.GID.GUID().String(), Text: trouble.Detail})
 	}
 	h.trouble, h.troubled = trouble, now
 	if now-h.reported >= reportEvery {
 		h.reported, h.solicitAt = now, now
 	}
+	return err
 }
 
 // SetEndpoint tells the host of its port's new address or membership.

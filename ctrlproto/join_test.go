@@ -97,6 +97,14 @@ func TestTheAssignedMACIsStable(t *testing.T) {
 	}
 }
 
+func TestAHostSaysOnceThatItHearsNoGateway(t *testing.T) {
+	w := ctrlsim.New(1)
+	host := w.AddHost().Start()
+	if w.Run(2 * time.Minute); notices(host, ctrlproto.Unheard) != 1 || host.Host.Trouble(w.Now()).Reason != ctrlproto.NoAnswer {
+		t.Fatalf("it logged %v", host.Notices)
+	}
+}
+
 func TestASilentHostExpires(t *testing.T) {
 	w, _, hosts := network(t, 2)
 	hosts[1].Crash()
@@ -143,8 +151,8 @@ func TestRefusalsSayWhy(t *testing.T) {
 			if got := host.Host.Trouble(w.Now()); got.Reason != c.want || len(refusals) != 1 || refusals[0].Reason != c.want || refusals[0].Port != host.GUID() {
 				t.Fatalf("the host says %v, and the gateway %v", got, refusals)
 			}
-			if got := notices(gateway, ctrlproto.Refused); got != 1 {
-				t.Errorf("the gateway logged it %d times", got)
+			if got := notices(gateway, ctrlproto.Refused); got != 1 || notices(host, ctrlproto.Refused) != 1 {
+				t.Errorf("the gateway logged it %d times, and the host logged %v", got, host.Notices)
 			}
 		})
 	}

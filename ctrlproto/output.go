@@ -24,6 +24,7 @@ const (
 	Removed                    // a gateway removed Subject, for the reason in Text
 	Refused                    // Subject was turned away, for the reason in Text
 	Flapping                   // the MAC in Subject began to be damped
+	Unheard                    // a host has found no gateway so far; Text says what to check
 	Echoed                     // the answer to the Echo with Nonce arrived
 )
 

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"time"
+
+	"go.uber.org/zap"
 )
 
 const (
@@ -18,6 +20,7 @@ func (d *daemon) Drain(ctx context.Context) error {
 	defer d.drain.Unlock()
 	if err := d.handOver(ctx); err != nil {
 		d.setDraining(false)
+		d.config.Log.Warn("drain abandoned", zap.Error(err))
 		return fmt.Errorf("%w; the gateway stays in service: start another, or stop this one with SIGTERM", err)
 	}
 	d.exit()
@@ -51,9 +54,9 @@ func (d *daemon) handOver(ctx context.Context) error {
 			time.Sleep(lastFrames)
 			return nil
 		case members == stranded:
-			return fmt.Errorf("%d vNICs have no other gateway to go to", members)
+			return fmt.Errorf("there is no other gateway to go to for %d of the vNICs", members)
 		case ctx.Err() != nil:
-			return fmt.Errorf("%d vNICs have not left", members)
+			return fmt.Errorf("the time ran out for %d of the vNICs to leave", members)
 		}
 		time.Sleep(drainPoll)
 	}

@@ -2,6 +2,7 @@ package vnic
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -22,10 +23,13 @@ type target struct {
 
 // Ping sends from the first vNIC that knows the target.
 func (a *agent) Ping(ctx context.Context, name string) (admin.Pong, error) {
+	joined := false
 	for _, n := range a.nics {
 		var targets []target
 		var limited bool
-		n.vport.View(func(time.Duration) { targets, limited = n.find(name), n.standing.Member.Endpoint.Limited })
+		n.vport.View(func(time.Duration) {
+			targets, limited, joined = n.find(name), n.standing.Member.Endpoint.Limited, joined || n.standing.joined()
+		})
 		if len(targets) == 0 {
 			continue
 		}
@@ -38,6 +42,9 @@ func (a *agent) Ping(ctx context.Context, name string) (admin.Pong, error) {
 			return admin.Pong{}, fmt.Errorf("this port and that of %s are both limited members of the partition, and reach each other only through the gateway: ping that", targets[0].name)
 		}
 		return n.ping(ctx, targets[0])
+	}
+	if !joined {
+		return admin.Pong{}, errors.New("no vNIC has joined a gateway: eoibhost status says why")
 	}
 	return admin.Pong{}, fmt.Errorf("no gateway or member is known as %q: eoibhost fdb lists the members, and eoibhost status the gateway", name)
 }

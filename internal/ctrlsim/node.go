@@ -12,7 +12,7 @@ import (
 
 type machine interface {
 	Handle(time.Duration, ib.Addr, ctrlproto.Packet) error
-	Reject(time.Duration, ib.Addr, ctrlproto.Packet, error)
+	Reject(time.Duration, ib.Addr, ctrlproto.Packet, error) error
 	Tick(time.Duration)
 	Deadline() time.Duration
 	Take() ctrlproto.Output
@@ -175,7 +175,7 @@ func (n *Node) receive(d *Datagram) {
 		d.packet, d.err = n.codec.Open(d.From, d.Bytes)
 	}
 	if d.err != nil {
-		n.machine.Reject(n.world.now, d.From, d.packet, d.err)
+		_ = n.machine.Reject(n.world.now, d.From, d.packet, d.err)
 	} else {
 		_ = n.machine.Handle(n.world.now, d.From, d.packet) // a daemon only counts these
 	}

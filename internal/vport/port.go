@@ -290,6 +290,8 @@ func logNotice(log *zap.Logger, n ctrlproto.Notice) {
 		log.Warn("join refused", zap.String("peer", n.Subject), zap.String("why", n.Text))
 	case ctrlproto.Flapping:
 		log.Warn("MAC is flapping, and is damped", zap.String("mac", n.Subject), zap.String("hint", n.Text))
+	case ctrlproto.Unheard:
+		log.Warn("no gateway so far", zap.String("why", n.Text))
 	case ctrlproto.Echoed:
 	}
 }

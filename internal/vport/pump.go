@@ -160,7 +160,7 @@ func (p *Port) deliver(now time.Duration, a arrival) {
 	if err == nil {
 		err = p.machine.Handle(now, a.from, a.packet)
 	} else {
-		p.machine.Reject(now, a.from, a.packet, err)
+		err = p.machine.Reject(now, a.from, a.packet, err)
 	}
 	reason := drop.ControlStranger
 	switch {

@@ -33,7 +33,7 @@ const retryEvery = time.Second
 // Machine is what both of the control protocol's state machines offer.
 type Machine interface {
 	Handle(now time.Duration, from ib.Addr, p ctrlproto.Packet) error
-	Reject(now time.Duration, from ib.Addr, p ctrlproto.Packet, err error)
+	Reject(now time.Duration, from ib.Addr, p ctrlproto.Packet, err error) error
 	Tick(now time.Duration)
 	Deadline() time.Duration
 	Take() ctrlproto.Output
