@@ -19,10 +19,7 @@ func (p *patient) libraries() (string, error) {
 	if p.isSimulated() {
 		return "the simulated fabric needs none", nil
 	}
-	needed := []clib.Library{
-		{File: "libibverbs.so.1", Debian: "libibverbs1 and ibverbs-providers", RPM: "libibverbs"},
-		{File: "libibumad.so.3", Debian: "libibumad3", RPM: "libibumad"},
-	}
+	needed := []clib.Library{clib.Verbs, clib.UMAD}
 	if p.isRoCE() {
 		needed = needed[:1]
 	}

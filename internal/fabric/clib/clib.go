@@ -17,6 +17,12 @@ type Library struct {
 	File, Debian, RPM string
 }
 
+// The libraries of rdma-core.
+var (
+	Verbs = Library{File: "libibverbs.so.1", Debian: "libibverbs1 and ibverbs-providers", RPM: "libibverbs"}
+	UMAD  = Library{File: "libibumad.so.3", Debian: "libibumad3", RPM: "libibumad"}
+)
+
 // Load loads l for the life of the process, and finds each named function.
 func (l Library) Load(funcs map[string]*Func) error {
 	if err := loadLibc(); err != nil {

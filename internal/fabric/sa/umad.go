@@ -75,7 +75,7 @@ var load = sync.OnceValue(func() error {
 	if err := clib.Libc.Load(map[string]*clib.Func{"exit": &lib.exit}); err != nil {
 		return err
 	}
-	err := clib.Library{File: "libibumad.so.3", Debian: "libibumad3", RPM: "libibumad"}.Load(map[string]*clib.Func{
+	err := clib.UMAD.Load(map[string]*clib.Func{
 		"umad_init":         &lib.init,
 		"umad_get_port":     &lib.getPort,
 		"umad_release_port": &lib.releasePort,

@@ -226,7 +226,7 @@ var load = sync.OnceValue(func() error {
 	if err := os.Setenv("RDMAV_ALLOW_DISASSOC_DESTROY", "1"); err != nil {
 		return err
 	}
-	return clib.Library{File: "libibverbs.so.1", Debian: "libibverbs1 and ibverbs-providers", RPM: "libibverbs"}.Load(map[string]*clib.Func{
+	return clib.Verbs.Load(map[string]*clib.Func{
 		"ibv_get_device_list":      &lib.getDeviceList,
 		"ibv_free_device_list":     &lib.freeDeviceList,
 		"ibv_open_device":          &lib.openDevice,
