@@ -1,0 +1,76 @@
+//go:build guest
+
+package e2e
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"eoib/internal/admin"
+	"eoib/internal/fabric/sim"
+	"eoib/internal/lab"
+	"eoib/internal/testenv"
+)
+
+var (
+	recipeFile    = regexp.MustCompile("(?s)```toml\n# (\\S+)\n(.*?)```")
+	recipeCommand = regexp.MustCompile(`(?m)^(\w+)# (.*)$`)
+)
+
+// TestGuestRecipes runs the manual's recipes. It needs the guest's kernel for 802.1Q
+// devices and bonding.
+func TestGuestRecipes(t *testing.T) {
+	needGuest(t)
+	manual, err := os.ReadFile("../docs/deployment.md")
+	check(t, err)
+	guids := strings.NewReplacer("0x0002c90300000001", sim.GUID("node1").String(), "0x0002c90300000002", sim.GUID("node2").String())
+	ran := 0
+	for section := range strings.SplitSeq(guids.Replace(string(manual)), "\n## ") {
+		if title, _, _ := strings.Cut(section, "\n"); recipeCommand.MatchString(section) {
+			t.Run(title, func(t *testing.T) { runRecipe(t, section) })
+			ran++
+		}
+	}
+	if blocks := strings.Count(string(manual), "```console"); ran != blocks {
+		t.Fatalf("%d recipes ran, of %d", ran, blocks)
+	}
+}
+
+func runRecipe(t *testing.T, recipe string) {
+	r := newRig(t)
+	check(t, r.LAN.IP("address add 192.0.2.1/24 dev br0"))
+	t.Chdir(r.Dir)
+	for _, file := range recipeFile.FindAllStringSubmatch(recipe, -1) {
+		check(t, os.WriteFile(filepath.Join(r.Dir, file[1]), []byte(file[2]), 0o600))
+	}
+	machines, daemons := map[string]*lab.Namespace{}, map[string]*lab.Daemon{}
+	for _, line := range recipeCommand.FindAllStringSubmatch(recipe, -1) {
+		name, words := line[1], strings.Fields(line[2])
+		if machines[name] == nil {
+			var err error
+			machines[name], err = r.Namespace(name)
+			if check(t, err); strings.HasPrefix(name, "gw") {
+				check(t, machines[name].Plug("eth1", name))
+			}
+		}
+		run := func() error {
+			_, err := machines[name].Run(words...)
+			return err
+		}
+		switch last := len(words) - 1; {
+		case words[last] == "&":
+			daemons[name] = machines[name].Daemon(words[0], name, words[2:last]...)
+			check(t, daemons[name].Launch(), daemons[name].Await(admin.Forwarding))
+		case strings.HasPrefix(words[0], "eoib"):
+			_, err := daemons[name].Ask(words[1:]...)
+			check(t, err)
+		case words[0] == "ping":
+			testenv.Eventually(t, run)
+		default:
+			check(t, run())
+		}
+	}
+}
