@@ -49,7 +49,7 @@ linters:
         dataplane:
           files: ["**/internal/dataplane/*.go", "!$test"]
           list-mode: lax
-          allow: [eoib/eth, eoib/ib, eoib/encap, eoib/mactable, eoib/internal/offload, eoib/internal/drop, eoib/internal/fabric$]
+          allow: [eoib/eth, eoib/ib, eoib/encap, eoib/mactable, eoib/internal/offload, eoib/internal/drop, eoib/internal/bell, eoib/internal/fabric$]
           deny: [{pkg: eoib/, desc: the engine knows only the pure packages and the fabric contract}]
         roles:
           files: ["**/internal/**/*.go", "**/gateway/*.go", "**/vnic/*.go", "!$test"]

@@ -146,8 +146,8 @@ func watchStream(from, to *lab.Namespace, station lab.Station, fault func() erro
 
 var pingReply = regexp.MustCompile(`\[([0-9.]+)\] 64 bytes .* icmp_seq=([0-9]+)`)
 
-// moveGuest replugs a guest from one host's bridge to another's. The outage is the
-// longest time between two answers, the replugging included.
+// moveGuest moves a guest from one host's bridge to another's, unknown to its own
+// IP stack, as live migration does. The outage is the longest time between two answers.
 func moveGuest(l *lab.Lab, target lab.Station) (d damage, err error) {
 	_, hosts, err := populate(l, 1, 3)
 	if err != nil {
@@ -157,8 +157,11 @@ func moveGuest(l *lab.Lab, target lab.Station) (d damage, err error) {
 	if err != nil {
 		return d, err
 	}
-	err = errors.Join(guest.Cable("eth0", hosts[0].Namespace, "vm"), guest.Address("eth0", 100),
-		bridge(hosts[0].Namespace, "eoib0", "vm"), bridge(hosts[1].Namespace, "eoib0"), reach(guest, target))
+	err = errors.Join(guest.Cable("old", hosts[0].Namespace, "vm"), guest.Cable("new", hosts[1].Namespace, "vm"),
+		bridge(hosts[0].Namespace, "eoib0", "vm"), bridge(hosts[1].Namespace, "eoib0", "vm"),
+		// An idle port keeps the carrier of the guest's own bridge up through the move.
+		guest.IP("link add idle up type veth peer name idle-peer", "link set idle-peer up"), bridge(guest, "old", "idle"),
+		guest.IP("link set br0 address 52:54:00:00:00:01"), guest.Address("br0", 100), reach(guest, target))
 	if err != nil {
 		return d, err
 	}
@@ -167,7 +170,7 @@ func moveGuest(l *lab.Lab, target lab.Station) (d damage, err error) {
 		return d, err
 	}
 	time.Sleep(relayTime)
-	err = errors.Join(hosts[0].IP("link set vm netns "+hosts[1].Name), hosts[1].IP("link set vm master br0 up"))
+	err = guest.IP("link set old nomaster", "link set new master br0")
 	time.Sleep(2500 * time.Millisecond)
 	ended := time.Now()
 	if err := errors.Join(err, ping.Signal(syscall.SIGINT), ping.Wait()); err != nil {

@@ -62,16 +62,16 @@ func (c *soakCommand) soak(ctx context.Context, l *lab.Lab) error {
 		if err := errors.Join(err, healed(daemons, hosts)); err != nil {
 			return fmt.Errorf("in minute %d: %w", minute, err)
 		}
-		line := fmt.Sprintf("minute %2d: healed after %3d faults", minute, faults)
+		fmt.Printf("minute %2d: healed after %3d faults", minute, faults)
 		for i, name := range []string{"gateway", "agent"} {
 			h, err := examine(survivors[i])
 			if err != nil {
 				return err
 			}
 			history[i] = append(history[i], h)
-			line += fmt.Sprintf("; %s %.1f MiB, %d descriptors, %d goroutines", name, h.MiB(), h.Descriptors, h.goroutines)
+			fmt.Printf("; %s %.1f MiB, %d descriptors, %d goroutines", name, h.MiB(), h.Descriptors, h.goroutines)
 		}
-		fmt.Println(line)
+		fmt.Println()
 	}
 	return errors.Join(flat("gateway", history[0]), flat("agent", history[1]))
 }

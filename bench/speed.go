@@ -82,16 +82,16 @@ func (c *speedCommand) race(ctx context.Context, fabric string, entrants []entra
 	}
 	for round := range c.Rounds {
 		for _, w := range list {
-			line := fmt.Sprintf("round %d/%d  %s:", round+1, c.Rounds, w.name)
+			fmt.Fprintf(os.Stderr, "round %d/%d  %s:", round+1, c.Rounds, w.name)
 			for _, e := range entrants {
 				readings, err := w.run(e.networks[w.mtu], time.Duration(c.Seconds)*time.Second)
 				if err = errors.Join(ctx.Err(), err); err != nil {
 					return fmt.Errorf("%s on %s: %w", w.name, e.name, err)
 				}
 				r.add(w.name, e.name, readings)
-				line += fmt.Sprintf("  %s %s", e.name, figure(readings[0].value))
+				fmt.Fprintf(os.Stderr, "  %s %s", e.name, figure(readings[0].value))
 			}
-			progress(line)
+			fmt.Fprintln(os.Stderr)
 		}
 	}
 	r.summarise()

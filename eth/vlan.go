@@ -97,7 +97,10 @@ func (s VLANSet) rangeAt(i int) VLANRange {
 // Ranges yields the ranges of s in rising order.
 func (s VLANSet) Ranges() iter.Seq[VLANRange] {
 	return func(yield func(VLANRange) bool) {
-		for i := 0; i < len(s.ranges) && yield(s.rangeAt(i)); i += rangeLen {
+		for i := 0; i < len(s.ranges); i += rangeLen {
+			if !yield(s.rangeAt(i)) {
+				return
+			}
 		}
 	}
 }

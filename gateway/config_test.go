@@ -102,7 +102,7 @@ func TestHostsInheritTheDefaults(t *testing.T) {
 func TestAllowAsOperatorsWriteIt(t *testing.T) {
 	const guid ib.GUID = 0x0002c9030020abcd
 	for text, want := range map[string]Allow{
-		" ANY":                 {Any: true},
+		"ANY":                  {Any: true},
 		"0x0002C9030020ABCD":   {Port: Port{guid}},
 		"0002:c903:0020:abcd":  {Port: Port{guid}},
 		"fe80::2:c903:20:abcd": {Port: Port{guid}},

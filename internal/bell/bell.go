@@ -1,6 +1,5 @@
 // Package bell lets a loop sleep on a queue pair and an Ethernet queue at once,
-// and lets others wake it. It bypasses Go's poller, whose hand-off between
-// threads would cost more than the frame that ends the sleep.
+// and lets others wake it.
 package bell
 
 import (
@@ -15,7 +14,9 @@ import (
 // Forever is the timeout of a sleep that only an event ends.
 const Forever time.Duration = -1
 
-// Bell belongs to the one goroutine that sleeps on it. Any may ring it.
+// Bell belongs to the one goroutine that sleeps on it. Any may ring it. It bypasses
+// Go's poller, whose hand-off between threads would cost more than the frame that
+// ends the sleep.
 type Bell struct {
 	fd      int
 	rung    atomic.Bool
@@ -43,30 +44,24 @@ func (b *Bell) Ring() {
 // Close frees the bell. Nobody may ring it afterwards.
 func (b *Bell) Close() error { return unix.Close(b.fd) }
 
-// Outcome is how a sleep ended.
-type Outcome struct {
-	Fabric   bool // the first descriptor is readable
-	TimedOut bool
-}
-
 // Sleep waits until either descriptor is readable, the bell rings or the time is
 // up. A descriptor of -1 is left out. It may also end for no reason.
-func (b *Bell) Sleep(fabric, ethernet int, timeout time.Duration) Outcome {
+func (b *Bell) Sleep(fabric, ethernet int, timeout time.Duration) (fabricReadable bool) {
 	b.prepare(fabric, ethernet, timeout)
 	limit := &b.timeout
 	if timeout == Forever {
 		limit = nil
 	}
-	n, _, _ := unix.Syscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&b.polled)), uintptr(len(b.polled)), uintptr(unsafe.Pointer(limit)), 0, 0, 0)
-	return b.outcome(n)
+	_, _, _ = unix.Syscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&b.polled)), uintptr(len(b.polled)), uintptr(unsafe.Pointer(limit)), 0, 0, 0)
+	return b.outcome()
 }
 
 // Doze is Sleep unknown to Go's scheduler, which makes waking cheaper. The caller
 // keeps its processor, and the runtime ends the doze whenever it wants that back.
-func (b *Bell) Doze(fabric, ethernet int, timeout time.Duration) Outcome {
+func (b *Bell) Doze(fabric, ethernet int, timeout time.Duration) (fabricReadable bool) {
 	b.prepare(fabric, ethernet, timeout)
-	n, _, _ := unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&b.polled)), uintptr(len(b.polled)), uintptr(unsafe.Pointer(&b.timeout)), 0, 0, 0)
-	return b.outcome(n)
+	_, _, _ = unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&b.polled)), uintptr(len(b.polled)), uintptr(unsafe.Pointer(&b.timeout)), 0, 0, 0)
+	return b.outcome()
 }
 
 func (b *Bell) prepare(fabric, ethernet int, timeout time.Duration) {
@@ -76,10 +71,10 @@ func (b *Bell) prepare(fabric, ethernet int, timeout time.Duration) {
 	b.timeout = unix.NsecToTimespec(int64(timeout))
 }
 
-func (b *Bell) outcome(ready uintptr) Outcome {
+func (b *Bell) outcome() (fabricReadable bool) {
 	if b.polled[2].Revents != 0 {
 		_, _ = unix.Read(b.fd, b.word[:]) // it was seen readable
 		b.rung.Store(false)
 	}
-	return Outcome{Fabric: b.polled[0].Revents != 0, TimedOut: ready == 0}
+	return b.polled[0].Revents != 0
 }

@@ -14,10 +14,11 @@ import (
 )
 
 const (
-	// SendDepth and Memory size an engine's QP. The arena holds two of a packet
-	// socket's largest batches, so one can be read while the other is sent.
+	// SendDepth is that of an engine's QP.
 	SendDepth = 1024
-	Memory    = SendDepth*encap.SlotLen + 4<<20 + 256<<10
+	// Memory is its send memory. The arena holds two of a packet socket's largest
+	// batches, so one can be read while the other is sent.
+	Memory = SendDepth*encap.SlotLen + 4<<20 + 256<<10
 
 	readBatch    = 64
 	receiveBatch = 256
@@ -149,18 +150,18 @@ func (e *Engine) rest(now, idle time.Duration) {
 	if e.blocked || e.ethernetGone {
 		ethernet = -1 // a full ring pushes back: the frames wait in the kernel
 	}
-	var outcome bell.Outcome
+	var signalled bool
 	switch {
 	case fabric < 0 || e.ethernetGone:
-		outcome = e.Bell.Sleep(fabric, ethernet, retryEvery)
+		signalled = e.Bell.Sleep(fabric, ethernet, retryEvery)
 	case idle < dozeFor:
-		outcome = e.Bell.Doze(fabric, ethernet, dozeFor)
+		signalled = e.Bell.Doze(fabric, ethernet, dozeFor)
 	default:
 		e.reassembler.Expire(now)
 		e.Drops.Add(drop.Reassembly, e.reassembler.Release())
-		outcome = e.Bell.Sleep(fabric, ethernet, bell.Forever)
+		signalled = e.Bell.Sleep(fabric, ethernet, bell.Forever)
 	}
-	e.QP.Disarm(outcome.Fabric)
+	e.QP.Disarm(signalled)
 }
 
 // check turns down what no switch forwards.

@@ -68,6 +68,7 @@ type QP interface {
 	Arm(sends bool) error
 	// Disarm ends a sleep. signalled says that FD was seen readable.
 	Disarm(signalled bool) error
+	// FD never blocks, and stays the same.
 	FD() int
 	// Reset brings the QP back to service, with its number and its groups, under
 	// the given P_Key. Unreaped sends are forgotten; waiting arrivals may be lost.

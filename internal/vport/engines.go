@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"eoib/eth"
+	"eoib/internal/bell"
 	"eoib/internal/dataplane"
 	"eoib/internal/drop"
 	"eoib/internal/ethport"
@@ -38,13 +39,14 @@ func (q countedQueue) Write(frames []eth.Frame, verified []offload.Verified) {
 func (p *Port) makeEngines(qps []*mendedQP) error {
 	v := p.v
 	for i, queue := range v.config.Ethernet.Queues() {
-		bell, err := p.newBell()
+		b, err := bell.New()
 		if err != nil {
 			return err
 		}
+		p.bells = append(p.bells, b)
 		p.engines = append(p.engines, dataplane.New(dataplane.Config{
 			QP: qps[i], Ethernet: countedQueue{queue, &v.Drops}, ReadSpace: ethport.MinSpace,
-			Policy: v.config.Role.Policy(i), Clock: v.Now, Bell: bell,
+			Policy: v.config.Role.Policy(i), Clock: v.Now, Bell: b,
 			BusyPoll: time.Duration(v.config.BusyPoll), Drops: &v.Drops, Traffic: &v.traffic,
 		}))
 	}

@@ -13,7 +13,6 @@ import (
 
 	"eoib/ctrlproto"
 	"eoib/ib"
-	"eoib/internal/bell"
 	"eoib/internal/capture"
 	"eoib/internal/dataplane"
 	"eoib/internal/drop"
@@ -38,13 +37,19 @@ type Port struct {
 	binding  atomic.Pointer[binding]
 
 	qps     []*mendedQP
-	bells   []*bell.Bell
+	bells   []ringer
 	control *pump
 	session *pump // on a gateway
 	engines []*dataplane.Engine
 
 	groups groups
 	outbox []parcel
+}
+
+// ringer wakes one of the port's loops.
+type ringer interface {
+	Ring()
+	Close() error
 }
 
 // Attrs returns the port's attributes as they were when it was last usable.
@@ -79,7 +84,7 @@ func (v *VPort) attach(ctx context.Context, device fabric.Port, s standing) erro
 	bound := s.binding()
 	p.binding.Store(&bound)
 	defer p.close()
-	data, err := p.openQPs()
+	data, err := p.openQueuePairs()
 	if err != nil {
 		return err
 	}
@@ -121,16 +126,8 @@ func (p *Port) openQP(config fabric.QPConfig) (*mendedQP, error) {
 	return mended, nil
 }
 
-func (p *Port) newBell() (*bell.Bell, error) {
-	b, err := bell.New()
-	if err == nil {
-		p.bells = append(p.bells, b)
-	}
-	return b, err
-}
-
-// openQPs returns the data QPs, one for each Ethernet queue.
-func (p *Port) openQPs() (data []*mendedQP, err error) {
+// openQueuePairs returns the data QPs, one for each Ethernet queue.
+func (p *Port) openQueuePairs() (data []*mendedQP, err error) {
 	if p.control, err = p.newPump(); err != nil {
 		return nil, err
 	}

@@ -45,7 +45,7 @@ type arrival struct {
 type pump struct {
 	port     *Port
 	qp       *mendedQP
-	bell     *bell.Bell
+	bell     *bell.Waiter
 	received [pumpBatch]ib.Received
 	arrivals []arrival
 	parcels  []parcel
@@ -63,8 +63,12 @@ func (p *Port) newPump() (*pump, error) {
 	if err != nil {
 		return nil, err
 	}
-	b, err := p.newBell()
-	return &pump{port: p, qp: qp, bell: b}, err
+	waiter, err := bell.NewWaiter(qp.FD())
+	if err != nil {
+		return nil, err
+	}
+	p.bells = append(p.bells, waiter)
+	return &pump{port: p, qp: qp, bell: waiter}, nil
 }
 
 func (p *Port) enqueue(now time.Duration, envelopes []ctrlproto.Envelope) {
@@ -115,7 +119,7 @@ func (c *pump) rest(wait time.Duration) {
 	reaped := c.qp.Reap()
 	c.finished += reaped
 	if c.receive(); len(c.arrivals) == 0 && (!full || reaped == 0) {
-		signalled = c.bell.Sleep(fd, -1, wait).Fabric
+		signalled = c.bell.Wait(fd >= 0, wait)
 	}
 	c.qp.Disarm(signalled)
 	if signalled || len(c.arrivals) == 0 {
