@@ -44,14 +44,14 @@ func (p *pages) add(c change, closed int) {
 }
 
 // resend reports whether the page should be broadcast now, and takes it as done.
-func (p *page) resend(now time.Duration) bool {
+func (p *page) resend(now time.Duration, doublings uint8) bool {
 	if now-p.resent > holdOffRest {
 		p.resends = 0
 	}
 	if !p.wanted || now-p.resent < firstHoldOff<<p.resends/2 {
 		return false
 	}
-	p.wanted, p.resent, p.resends = false, now, min(p.resends+1, maxDoublings+1)
+	p.wanted, p.resent, p.resends = false, now, min(p.resends+doublings, maxDoublings+1)
 	return true
 }
 
@@ -156,9 +156,13 @@ func (j *journal) wantSnapshot(now time.Duration, have sequence, missing bitmap)
 // repair serves updates first: hosts that forward by their tables wait for those.
 func (j *journal) repair(now time.Duration) {
 	budget, busy := repairBurst, false
+	// Among more hosts a page is missed more often. Backing off faster keeps what
+	// each host hears in proportion to the table.
+	members, _ := j.table.Size()
+	doublings := uint8(min(1+members/1024, 3))
 	due := func(p *page) bool {
 		busy = busy || p.wanted
-		if budget == 0 || !p.resend(now) {
+		if budget == 0 || !p.resend(now, doublings) {
 			return false
 		}
 		budget--
