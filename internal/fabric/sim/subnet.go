@@ -9,7 +9,7 @@ import (
 )
 
 // Subnet injects faults, from any process. A change holds for all traffic once
-// its method returns, and the ports' events follow within a tenth of a second.
+// its method returns, and the ports' events follow within a quarter of a second.
 // A node need not have been opened yet.
 type Subnet struct{ store *store }
 
