@@ -75,6 +75,20 @@ func TestNoMemberTakesAnAssignedMAC(t *testing.T) {
 	}
 }
 
+func TestAJoinReclaimsItsMACInEveryVLAN(t *testing.T) {
+	w, gateway, hosts := network(t, 1)
+	late := w.AddHost()
+	key := mactable.MakeKey(5, ctrlproto.Network("default").MAC(late.GUID(), "eoib0"))
+	if err := hosts[0].Broadcast(key); err != nil {
+		t.Fatal(err)
+	}
+	late.Start()
+	settled(t, w, time.Second)
+	if g := gateway.Gateway; g.Table().Lookup(key).Seat != nil || g.Senders().Assignee(key).Member().Host != late.Name {
+		t.Fatal("the MAC is not the newcomer's alone")
+	}
+}
+
 func TestARefreshRestoresOnlyTheAssignedMAC(t *testing.T) {
 	w, gateway, hosts := network(t, 1)
 	guest, g := w.AddGuest(hosts[0]), gateway.Gateway

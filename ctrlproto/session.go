@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"eoib/eth"
 	"eoib/ib"
 	"eoib/mactable"
 )
@@ -98,6 +99,9 @@ func (g *Gateway) install(now time.Duration, s *session, o offer, isNew bool) {
 
 // replace gives a session a new table record.
 func (g *Gateway) replace(now time.Duration, s *session, member *mactable.Member) sequence {
+	if g.assigned[member.MAC] != s {
+		g.reclaim(now, member)
+	}
 	if s.seat != nil {
 		g.unindex(s)
 		if old := s.seat.Member(); old.Key() != member.Key() && g.Table().Lookup(old.Key()).Seat == s.seat {
@@ -112,6 +116,16 @@ func (g *Gateway) replace(now time.Duration, s *session, member *mactable.Member
 		g.byLID[lid] = append(g.byLID[lid], s)
 	}
 	return at
+}
+
+// reclaim takes a MAC that is being assigned from those who had it as a guest's.
+func (g *Gateway) reclaim(now time.Duration, member *mactable.Member) {
+	for vlan := range eth.MaxVLAN + 1 {
+		key := mactable.MakeKey(vlan, member.MAC)
+		if seat := g.Table().Lookup(key).Seat; seat != nil && seat.Member().ID != member.ID {
+			g.journal.record(now, change{operation: removeEntry, key: key})
+		}
+	}
 }
 
 func (g *Gateway) unindex(s *session) {

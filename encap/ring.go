@@ -85,6 +85,9 @@ func (r *Ring) Add(to ib.Dest, mtu ib.MTU, sum Checksum, headLen int, payload []
 	room := int(mtu) - HeaderLen
 	if headLen+len(payload) > room {
 		id := &r.ids[uint8(uint32(to.Tag)^uint32(to.QPN))]
+		if to.QPN == ib.MulticastQPN {
+			id = &r.ids[0] // the tag is the origin's, and all origins share one stream
+		}
 		*id++
 		h |= Header(*id)
 	}

@@ -93,6 +93,19 @@ func TestAVLANSetIsTheUnionOfItsRanges(t *testing.T) {
 	}
 }
 
+func TestATagThatASwitchMayIgnoreNeedsTheUntaggedVLANToo(t *testing.T) {
+	both, err := ParseVLANSet("untagged,100")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for tags, plain := range map[string]bool{"\x81\x00\xa0\x64": true, "\x88\xa8\x00\x64": false, "\x81\x00\xa0\x00\x81\x00\x00\x64": false} {
+		f := Frame("dddddd" + "ssssss" + tags + "\x08\x00")
+		if OnlyVLAN(100).Admits(f) != plain || !both.Admits(f) || OnlyVLAN(Untagged).Admits(f) {
+			t.Errorf("tags %x are misjudged", tags)
+		}
+	}
+}
+
 func FuzzParse(f *testing.F) {
 	f.Add("untagged, 100,200 - 299")
 	f.Add("024f.1a00.9ce1")

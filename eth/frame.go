@@ -60,6 +60,8 @@ func (f Frame) tagAt(offset int) bool {
 	return f.typeAt(offset).isTag() && offset+TagLen+2 <= len(f)
 }
 
+func (f Frame) vlanAt(offset int) VLAN { return VLAN(binary.BigEndian.Uint16(f[offset+2:]) & vlanMask) }
+
 // IsTagged reports whether f has a whole VLAN tag.
 func (f Frame) IsTagged() bool { return f.tagAt(typeOffset) }
 
@@ -86,7 +88,7 @@ func (f Frame) Payload() (Type, int) {
 // tags that only carry a priority, as receivers do, so they cannot hide a VLAN.
 func (f Frame) VLAN() VLAN {
 	for offset := typeOffset; f.tagAt(offset); offset += TagLen {
-		if v := VLAN(binary.BigEndian.Uint16(f[offset+2:]) & vlanMask); v != Untagged {
+		if v := f.vlanAt(offset); v != Untagged {
 			return v
 		}
 	}

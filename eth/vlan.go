@@ -115,6 +115,14 @@ func (s VLANSet) Contains(v VLAN) bool {
 	return false
 }
 
+// Admits reports whether s has every VLAN that a switch might take f to be in. To
+// one that knows only 802.1Q, a frame is untagged unless its outer tag is of that
+// kind and itself names the VLAN.
+func (s VLANSet) Admits(f Frame) bool {
+	v := f.VLAN()
+	return s.Contains(v) && (v == Untagged || f.typeAt(typeOffset) == TypeVLAN && f.vlanAt(typeOffset) == v || s.Contains(Untagged))
+}
+
 // Lowest returns the lowest VLAN of s, or Untagged if s is empty.
 func (s VLANSet) Lowest() VLAN {
 	if s.ranges == "" {

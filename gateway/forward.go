@@ -14,9 +14,28 @@ import (
 	"eoib/mactable"
 )
 
-// floodBurst is twice what an agent allows itself, so that the gateway stops only
-// one that does not keep to its limit.
-const floodBurst = 500 * time.Millisecond
+const (
+	// floodBurst is twice what an agent allows itself, so that the gateway stops the
+	// broadcasts only of one that does not keep to its limit.
+	floodBurst = 500 * time.Millisecond
+	// refusalLasts is how long an engine repeats a refusal without asking again, so
+	// that a flood of refused frames cannot keep it on the lock.
+	refusalLasts = 10 * time.Millisecond
+)
+
+// refusal is the last source address that could not be moved.
+type refusal struct {
+	key    mactable.Key
+	to     *mactable.Member
+	reason drop.Reason
+	until  time.Duration
+}
+
+// covers reports whether r answers for another frame too. A member that is at its
+// limit is so for any new address.
+func (r *refusal) covers(now time.Duration, key mactable.Key, to *mactable.Member) bool {
+	return now < r.until && r.to == to && (r.key == key || r.reason == drop.MACLimit && key != to.Key())
+}
 
 // forwarder is the gateway's dataplane.Policy.
 type forwarder struct {
@@ -25,6 +44,7 @@ type forwarder struct {
 	queue   int
 	table   *mactable.Table
 	senders *mactable.Senders
+	refused refusal
 
 	// For the batch.
 	now    time.Duration
@@ -56,10 +76,10 @@ func (f *forwarder) FromEthernet(p *offload.Packet) (ib.Dest, drop.Reason) {
 	if frame.Dst().IsGroup() {
 		return dataplane.Routed(f.port.ToAll(f.own.Tag))
 	}
-	switch seat := f.table.Lookup(dst).Seat; {
+	switch seat, onLAN := f.locate(dst); {
 	case seat != nil:
 		return dataplane.Routed(f.port.ToMember(seat, f.queue, frame.Priority()))
-	case f.lan.Has(f.now, dst):
+	case onLAN:
 		return ib.Dest{}, drop.Local
 	case !f.floods:
 		return ib.Dest{}, drop.UnknownUnicast
@@ -69,10 +89,25 @@ func (f *forwarder) FromEthernet(p *offload.Packet) (ib.Dest, drop.Reason) {
 	return dataplane.Routed(f.port.ToAll(f.own.Tag))
 }
 
+// locate finds a destination. A vNIC that has been quiet in one of its VLANs has
+// no entry there, but is still reachable.
+func (f *forwarder) locate(dst mactable.Key) (seat *mactable.Seat, onLAN bool) {
+	if seat = f.table.Lookup(dst).Seat; seat != nil {
+		return seat, false
+	}
+	if f.lan.Has(f.now, dst) {
+		return nil, true
+	}
+	return f.senders.Assignee(dst), false
+}
+
 // move gives a source address to a member or, with none, to the LAN. It is the
 // one place where an engine takes the lock: the table must have the address before
 // the frame goes on, or the answer could outrun it.
 func (f *forwarder) move(key mactable.Key, to *mactable.Member) drop.Reason {
+	if f.refused.covers(f.now, key, to) {
+		return f.refused.reason
+	}
 	var err error
 	f.vport.View(func(now time.Duration) {
 		before := f.machine.Deadline()
@@ -85,15 +120,17 @@ func (f *forwarder) move(key mactable.Key, to *mactable.Member) drop.Reason {
 			f.port.Wake()
 		}
 	})
+	reason := drop.ForeignMAC
 	switch {
 	case err == nil:
 		return drop.None
 	case errors.Is(err, ctrlproto.ErrMACLimit):
-		return drop.MACLimit
+		reason = drop.MACLimit
 	case errors.Is(err, ctrlproto.ErrFlapping):
-		return drop.MACFlap
+		reason = drop.MACFlap
 	}
-	return drop.ForeignMAC
+	f.refused = refusal{key, to, reason, f.now + refusalLasts}
+	return reason
 }
 
 func (f *forwarder) Screen(d *ib.Received) drop.Reason {
@@ -113,20 +150,23 @@ func (f *forwarder) Screen(d *ib.Received) drop.Reason {
 
 func (f *forwarder) FromFabric(d *ib.Received, frame eth.Frame) (dataplane.Verdict, drop.Reason) {
 	member, vlan := f.sender.Member(), frame.VLAN()
-	if !member.VLANs.Contains(vlan) {
+	if !member.VLANs.Admits(frame) {
 		return dataplane.Verdict{}, drop.VLAN
 	}
 	if d.Multicast && !frame.Dst().IsGroup() {
 		return dataplane.Verdict{}, drop.BadHeader // only a gateway floods
 	}
-	if src := mactable.MakeKey(vlan, frame.Src()); f.table.Lookup(src).Seat != f.sender {
+	src := mactable.MakeKey(vlan, frame.Src())
+	isNew := f.table.Lookup(src).Seat != f.sender
+	if isNew {
 		if reason := f.move(src, member); reason != drop.None {
 			return dataplane.Verdict{}, reason
 		}
 	}
 	verdict := dataplane.Verdict{Deliver: true}
 	if frame.Dst().IsGroup() {
-		if !f.mayFlood() {
+		// A guest's first frame is how the LAN learns of it, and is not sent again.
+		if !f.mayFlood(floodBurst) && !isNew {
 			return dataplane.Verdict{}, drop.Storm
 		}
 		if d.Multicast {
@@ -134,21 +174,22 @@ func (f *forwarder) FromFabric(d *ib.Received, frame eth.Frame) (dataplane.Verdi
 		}
 		return relayed(verdict, f.port.ToAll(member.Endpoint.Tag))
 	}
-	dst := mactable.MakeKey(vlan, frame.Dst())
-	switch seat := f.table.Lookup(dst).Seat; {
+	switch seat, onLAN := f.locate(mactable.MakeKey(vlan, frame.Dst())); {
 	case seat == f.sender:
 		return dataplane.Verdict{}, drop.Local
 	case seat != nil:
 		return relayed(dataplane.Verdict{}, f.port.ToMember(seat, f.queue, frame.Priority()))
-	case !f.floods || f.lan.Has(f.now, dst):
+	case !f.floods || onLAN:
 		return verdict, drop.None
-	case !f.mayFlood():
+	case !f.mayFlood(floodBurst / 2): // the rest of the burst is kept for its ARP and DHCP
 		return verdict, drop.Storm // the LAN still gets its copy
 	}
 	return relayed(verdict, f.port.ToAll(member.Endpoint.Tag))
 }
 
-func (f *forwarder) mayFlood() bool { return f.seatFlood[f.sender.Number()].Allow(f.now, floodBurst) }
+func (f *forwarder) mayFlood(burst time.Duration) bool {
+	return f.seatFlood[f.sender.Number()].Allow(f.now, burst)
+}
 
 func relayed(verdict dataplane.Verdict, to ib.Dest) (_ dataplane.Verdict, reason drop.Reason) {
 	verdict.Relay, reason = dataplane.Routed(to)

@@ -47,8 +47,7 @@ type Endpoint struct {
 	Data    [MaxQueues]ib.QPN
 }
 
-// DataQPNs returns the data QPs that are in use.
-func (e *Endpoint) DataQPNs() []ib.QPN { return e.Data[:e.Queues] }
+func (e *Endpoint) dataQPNs() []ib.QPN { return e.Data[:e.Queues] }
 
 // ControlAddr returns the address of the control QP.
 func (e *Endpoint) ControlAddr() ib.Addr { return ib.Addr{LID: e.LID, QPN: e.Control, GID: e.GID} }
@@ -57,9 +56,9 @@ func (e *Endpoint) ControlAddr() ib.Addr { return ib.Addr{LID: e.LID, QPN: e.Con
 // datagram had one, since LIDs can be shared.
 func (e *Endpoint) Sent(from *ib.Addr) bool {
 	if from.GID == (ib.GID{}) {
-		return from.LID == e.LID && slices.Contains(e.DataQPNs(), from.QPN)
+		return from.LID == e.LID && slices.Contains(e.dataQPNs(), from.QPN)
 	}
-	return from.GID == e.GID && slices.Contains(e.DataQPNs(), from.QPN)
+	return from.GID == e.GID && slices.Contains(e.dataQPNs(), from.QPN)
 }
 
 // MemberID identifies a vNIC to every gateway and through every restart.

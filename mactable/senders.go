@@ -3,11 +3,13 @@ package mactable
 import (
 	"iter"
 
+	"eoib/eth"
 	"eoib/ib"
 )
 
 // Senders finds the member that a datagram came from, which a gateway needs in
-// order to learn from it. Only Find may be called beside the writer.
+// order to learn from it, and the member that a MAC is assigned to. Only Find and
+// Assignee may be called beside the writer.
 type Senders struct{ index index }
 
 // NewSenders returns an empty index. See Options.Seed.
@@ -20,10 +22,17 @@ func (s *Senders) key(a *ib.Addr) uint64 {
 	return scatter(uint64(a.GID.GUID()), s.index.seed) ^ uint64(a.QPN) | 1<<63
 }
 
-// keys yields each form in which a datagram from e can show its source.
-func (s *Senders) keys(e *Endpoint) iter.Seq[uint64] {
+func assignedKey(mac eth.MAC) uint64 { return 1<<62 | uint64(MakeKey(0, mac)) }
+
+// keys yields m's assigned MAC, and each form in which its datagrams can show
+// their source.
+func (s *Senders) keys(m *Member) iter.Seq[uint64] {
 	return func(yield func(uint64) bool) {
-		for _, qpn := range e.DataQPNs() {
+		if !yield(assignedKey(m.MAC)) {
+			return
+		}
+		e := &m.Endpoint
+		for _, qpn := range e.dataQPNs() {
 			if !yield(s.key(&ib.Addr{QPN: qpn, GID: e.GID})) {
 				return
 			}
@@ -42,10 +51,19 @@ func (s *Senders) Find(from *ib.Addr) *Seat {
 	return nil
 }
 
+// Assignee returns the seat whose member was assigned k's MAC and may use its
+// VLAN, whether or not it has sent anything there, or nil.
+func (s *Senders) Assignee(k Key) *Seat {
+	if seat := s.index.get(assignedKey(k.MAC())).Seat; seat != nil && seat.Member().VLANs.Contains(k.VLAN()) {
+		return seat
+	}
+	return nil
+}
+
 // Add indexes a member's present endpoint. It takes over addresses that others
 // had: LIDs and QPNs are reused, and the latest word is the right one.
 func (s *Senders) Add(seat *Seat) {
-	for key := range s.keys(&seat.Member().Endpoint) {
+	for key := range s.keys(seat.Member()) {
 		if s.index.get(key).Seat != seat {
 			s.index.put(key, seat, 0)
 		}
@@ -54,7 +72,7 @@ func (s *Senders) Add(seat *Seat) {
 
 // Remove forgets a member's present endpoint.
 func (s *Senders) Remove(seat *Seat) {
-	for key := range s.keys(&seat.Member().Endpoint) {
+	for key := range s.keys(seat.Member()) {
 		if s.index.get(key).Seat == seat {
 			s.index.remove(key)
 		}

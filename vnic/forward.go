@@ -43,11 +43,14 @@ func (f *forwarder) FromEthernet(p *offload.Packet) (ib.Dest, drop.Reason) {
 	if f.Membership == nil {
 		return ib.Dest{}, drop.NotJoined
 	}
-	vlan, ok := f.enterVLAN(p)
-	if !ok {
-		return ib.Dest{}, drop.VLAN
+	if f.Terms.Access != eth.Untagged {
+		enterVLAN(p, f.Terms.Access)
 	}
 	frame := p.Frame()
+	if !f.Member.VLANs.Admits(frame) {
+		return ib.Dest{}, drop.VLAN
+	}
+	vlan := frame.VLAN()
 	if f.Terms.OwnMACOnly && frame.Src() != f.Member.MAC {
 		return ib.Dest{}, drop.ForeignMAC
 	}
@@ -85,20 +88,14 @@ func (f *forwarder) FromEthernet(p *offload.Packet) (ib.Dest, drop.Reason) {
 }
 
 // enterVLAN gives an access port's frame its tag, so that on the fabric every
-// frame is as the uplink sees it, and reports whether the vNIC may use the VLAN.
-func (f *forwarder) enterVLAN(p *offload.Packet) (eth.VLAN, bool) {
-	frame, access := p.Frame(), f.Terms.Access
-	switch vlan := frame.VLAN(); {
-	case access == eth.Untagged:
-		return vlan, f.Member.VLANs.Contains(vlan)
-	case vlan != eth.Untagged:
-		return vlan, vlan == access
-	case frame.IsTagged():
-		frame.SetVLAN(access)
-	default:
+// frame is as the uplink sees it.
+func enterVLAN(p *offload.Packet, access eth.VLAN) {
+	switch frame := p.Frame(); {
+	case !frame.IsTagged():
 		p.PushTag(eth.TypeVLAN, uint16(access))
+	case frame.VLAN() == eth.Untagged:
+		frame.SetVLAN(access)
 	}
-	return access, true
 }
 
 func (f *forwarder) Screen(d *ib.Received) drop.Reason {
@@ -114,8 +111,7 @@ func (f *forwarder) Screen(d *ib.Received) drop.Reason {
 }
 
 func (f *forwarder) FromFabric(d *ib.Received, frame eth.Frame) (dataplane.Verdict, drop.Reason) {
-	vlan := frame.VLAN()
-	src := f.table.Lookup(mactable.MakeKey(vlan, frame.Src()))
+	src := f.table.Lookup(mactable.MakeKey(frame.VLAN(), frame.Src()))
 	if isSelf(src.Seat, f.Membership) {
 		src.Disown(f.now)
 	}
@@ -127,14 +123,14 @@ func (f *forwarder) FromFabric(d *ib.Received, frame eth.Frame) (dataplane.Verdi
 			return dataplane.Verdict{}, drop.Stranger
 		case !src.Seat.Member().Endpoint.Sent(&d.From):
 			return dataplane.Verdict{}, drop.ForeignMAC
-		case !src.Seat.Member().VLANs.Contains(vlan):
+		case !src.Seat.Member().VLANs.Admits(frame):
 			return dataplane.Verdict{}, drop.VLAN
 		}
 	}
 	switch {
-	case flooded && frame.Dst() != f.Member.MAC && (f.Terms.OwnMACOnly || !f.nic.bridging.Load()):
+	case flooded && (f.Terms.OwnMACOnly || !f.nic.bridging.Load()):
 		return dataplane.Verdict{}, drop.NotBridging
-	case !f.Member.VLANs.Contains(vlan):
+	case !f.Member.VLANs.Admits(frame):
 		return dataplane.Verdict{}, drop.VLAN
 	}
 	return dataplane.Verdict{Deliver: true, Untag: f.Terms.Access != eth.Untagged}, drop.None

@@ -86,17 +86,14 @@ func (c *Counters) Add(r Reason, n int) {
 	}
 }
 
-// Total returns the count for one reason.
-func (c *Counters) Total(r Reason) uint64 { return c.totals[r].Load() }
-
 // Totals returns every count by name, with losses and filtering apart.
 func (c *Counters) Totals() (lost, filtered map[string]uint64) {
 	lost, filtered = map[string]uint64{}, map[string]uint64{}
 	for r := None + 1; r < Echo; r++ {
-		lost[r.String()] = c.Total(r)
+		lost[r.String()] = c.totals[r].Load()
 	}
 	for r := Echo; r < reasons; r++ {
-		filtered[r.String()] = c.Total(r)
+		filtered[r.String()] = c.totals[r].Load()
 	}
 	return lost, filtered
 }
