@@ -33,6 +33,7 @@ func TestTablesOutliveTheGateway(t *testing.T) {
 		"crash":   {(*ctrlsim.Node).Crash, func(n *ctrlsim.Node) { n.Start() }},
 		"stop":    {(*ctrlsim.Node).Stop, func(n *ctrlsim.Node) { n.Start() }},
 		"pause":   {func(n *ctrlsim.Node) { n.Paused = true }, func(n *ctrlsim.Node) { n.Paused = false }},
+		"deaf":    {func(n *ctrlsim.Node) { n.Deaf = true }, func(n *ctrlsim.Node) { n.Deaf = false }},
 		"cut off": {func(n *ctrlsim.Node) { n.Side = 1 }, func(n *ctrlsim.Node) { n.Side = 0 }},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -181,9 +181,12 @@ func (h *Host) checkReplica(now time.Duration) {
 	}
 }
 
-// lostAt is when the gateway will have been silent, or deaf, for too long.
+// lostAt is when the gateway will have been silent, or deaf, for too long. A deaf
+// one is given up before it expires its members, which the host must not apply.
 func (t *tenure) lostAt() time.Duration {
-	return min(t.heard+lostAfter(t.ack.timers.Heartbeat), t.acked+t.ack.timers.Expiry)
+	timers := t.ack.timers
+	patience := lostAfter(timers.Heartbeat)
+	return min(t.heard+patience, t.acked+min(timers.Refresh*5/4+patience, timers.Expiry))
 }
 
 func (t *tenure) nextRefresh() time.Duration {

@@ -28,6 +28,8 @@ type Node struct {
 	Stranger bool
 	// Side is the part of a split fabric that the node is in.
 	Side int
+	// Deaf loses all that is sent to the node.
+	Deaf bool
 	// Paused stops the node as SIGSTOP does, though what arrives is lost.
 	Paused bool
 
@@ -166,7 +168,7 @@ func (n *Node) owns(a ib.Addr) bool {
 }
 
 func (n *Node) receive(d *Datagram) {
-	if !n.running() {
+	if !n.running() || n.Deaf {
 		return
 	}
 	n.Received.add(d)
