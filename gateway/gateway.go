@@ -179,6 +179,9 @@ func (d *daemon) reload(config Config) {
 		d.config.Log.Error("reload failed; the old policy stays in force", zap.Error(err))
 		return
 	}
+	if d.policy.Others == nil && policy.Others != nil && len(config.Allow) == 0 {
+		d.config.Log.Warn("no host is listed any more, so whoever holds the key is admitted")
+	}
 	d.vport.Do(func(now time.Duration) {
 		d.policy, d.keys = policy, keys
 		d.vport.SetKeys(keys)

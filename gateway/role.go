@@ -41,6 +41,9 @@ func (d *daemon) Attach(now time.Duration, port *vport.Port) (vport.Machine, err
 	if c.FabricMTU > portMTU {
 		return nil, fmt.Errorf("--fabric-mtu is %d, but the port's MTU is %d: lower the one or raise the other", c.FabricMTU, portMTU)
 	}
+	if err := port.Claim(fmt.Sprintf("a gateway named %q in network %q of partition %s", c.Name, c.Network, c.PKey.Full())); err != nil {
+		return nil, fmt.Errorf("%w: give each its own --name", err)
+	}
 	t := &tenancy{
 		port: port, fabricMTU: cmp.Or(c.FabricMTU, min(portMTU, ib.MTU2048)),
 		lan: mactable.NewSightings(port.Rand.Uint64(), lanAgeing), seatFlood: make([]dataplane.Limiter, c.MaxVNICs),

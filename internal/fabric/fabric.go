@@ -24,7 +24,8 @@ type Port interface {
 	OpenQP(QPConfig) (QP, error)
 	// Handle prepares a route. It can block for seconds: keep it off the data path.
 	Handle(ib.Route) (ib.Handle, error)
-	// Counters returns the adapter's own counters for the port, by name.
+	// Counters returns the adapter's own counters for the port, by name. It can be
+	// slow, and may be called even after Close.
 	Counters() map[string]uint64
 	// LockDir is a directory that all processes on this port share.
 	LockDir() string

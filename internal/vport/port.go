@@ -5,6 +5,7 @@ import (
 	cryptorand "crypto/rand"
 	"errors"
 	"math/rand/v2"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -37,6 +38,7 @@ type Port struct {
 	binding  atomic.Pointer[binding]
 
 	qps     []*mendedQP
+	claim   *os.File
 	bells   []ringer
 	control *pump
 	session *pump // on a gateway
@@ -101,6 +103,7 @@ func (v *VPort) attach(ctx context.Context, device fabric.Port, s standing) erro
 	if err != nil {
 		return err
 	}
+	v.worked = true
 	p.logAddress()
 	return p.run(ctx)
 }
@@ -164,6 +167,9 @@ func (p *Port) close() {
 	}
 	for _, b := range p.bells {
 		errs = append(errs, b.Close())
+	}
+	if p.claim != nil {
+		errs = append(errs, p.claim.Close())
 	}
 	if err := errors.Join(errs...); err != nil {
 		p.v.config.Log.Warn("cannot close a queue pair", zap.Error(err))

@@ -20,10 +20,11 @@ import (
 func (v *VPort) Report(name string, role func(now time.Duration, r *admin.Interface)) admin.Interface {
 	r := admin.Interface{Name: name, Network: string(v.config.Network), Queues: len(v.config.Ethernet.Queues())}
 	var overruns uint64
+	var open fabric.Port
 	v.View(func(now time.Duration) {
 		r.Drops, r.Filtered = v.Drops.Totals()
 		if v.idle != nil {
-			r.Port = describePort(v.idle.port, v.idle.attrs, v.config.PKey)
+			open, r.Port = v.idle.port, describePort(v.idle.port, v.idle.attrs, v.config.PKey)
 		}
 		r.Health = admin.Health{State: admin.Waiting, Reason: "port"}
 		if p := v.port; p != nil {
@@ -35,6 +36,9 @@ func (v *VPort) Report(name string, role func(now time.Duration, r *admin.Interf
 			r.Health = admin.Health{State: admin.Waiting, Reason: "port", Detail: v.trouble.Error()}
 		}
 	})
+	if open != nil {
+		r.Port.Counters = open.Counters() // an adapter may ask its firmware, so not under the lock
+	}
 	kernel := v.config.Ethernet.Drops()
 	r.Drops[drop.Kernel.String()] += kernel.Kernel
 	r.Drops[drop.Oversize.String()] += kernel.Oversize
@@ -51,7 +55,7 @@ func (v *VPort) Report(name string, role func(now time.Duration, r *admin.Interf
 func describePort(port fabric.Port, attrs fabric.Attrs, pkey ib.PKey) *admin.Port {
 	return &admin.Port{
 		Name: port.Name(), Link: string(attrs.Link), State: string(attrs.State), GUID: attrs.GID.GUID().String(),
-		GID: attrs.GID, LID: attrs.LID, PKey: pkey, MTU: attrs.MTU, Counters: port.Counters(),
+		GID: attrs.GID, LID: attrs.LID, PKey: pkey, MTU: attrs.MTU,
 	}
 }
 

@@ -26,7 +26,7 @@ const (
 )
 
 // route is a way to a port or a group, as address handles. It is usable as soon
-// as those are made from what the table says. Its first data then asks the subnet
+// as those are made from what the table says. Its first use then asks the subnet
 // administrator for a path record, which refines the service level and the rate.
 type route struct {
 	to      ib.Route
@@ -49,9 +49,10 @@ type routes struct {
 	asks     chan *route
 	work     chan struct{}
 
-	mu    sync.Mutex
-	all   map[ib.Route]*route
-	queue []*route
+	mu  sync.Mutex
+	all map[ib.Route]*route
+	// New routes go first: others have handles, or have failed and may take a second to again.
+	fresh, again []*route
 }
 
 func newRoutes(port fabric.Port, settings *settings.Common) *routes {
@@ -82,10 +83,7 @@ func (rs *routes) borrow(to ib.Route) ib.Handle {
 	}
 	r := rs.find(to)
 	r.used = time.Now()
-	if handles := r.handles.Load(); handles != nil {
-		return handles[0]
-	}
-	return nil
+	return rs.handle(r, 0)
 }
 
 // hold returns a route that stays fresh until it is released.
@@ -110,16 +108,16 @@ func (rs *routes) find(to ib.Route) *route {
 		r = &route{to: to, made: make(chan struct{})}
 		r.asked.Store(to.GID.IsMulticast()) // a group's record has told all
 		rs.all[to] = r
-		rs.enqueue(r)
+		rs.enqueue(&rs.fresh, r)
 	}
 	return r
 }
 
-func (rs *routes) enqueue(r *route) {
+func (rs *routes) enqueue(queue *[]*route, r *route) {
 	if r.stale = true; r.queued {
 		return
 	}
-	r.queued, rs.queue = true, append(rs.queue, r)
+	r.queued, *queue = true, append(*queue, r)
 	select {
 	case rs.work <- struct{}{}:
 	default:
@@ -133,7 +131,7 @@ func (rs *routes) renew() {
 	defer rs.mu.Unlock()
 	for _, r := range rs.all {
 		r.asked.Store(r.to.GID.IsMulticast())
-		rs.enqueue(r)
+		rs.enqueue(&rs.again, r)
 	}
 }
 
@@ -167,7 +165,7 @@ func (rs *routes) sweep() {
 		case r.holders == 0 && idle > routeIdle:
 			delete(rs.all, to)
 		case r.stale && (r.holders > 0 || idle < retryEvery):
-			rs.enqueue(r)
+			rs.enqueue(&rs.again, r)
 		}
 	}
 }
@@ -196,11 +194,15 @@ func (rs *routes) makeHandles(ctx context.Context, made func()) {
 func (rs *routes) next() (*route, *ib.Path) {
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
-	if len(rs.queue) == 0 {
+	queue := &rs.fresh
+	if len(*queue) == 0 {
+		queue = &rs.again
+	}
+	if len(*queue) == 0 {
 		return nil, nil
 	}
-	r := rs.queue[0]
-	rs.queue[0], rs.queue = nil, rs.queue[1:]
+	r := (*queue)[0]
+	(*queue)[0], *queue = nil, (*queue)[1:]
 	r.stale = false
 	return r, r.path
 }
@@ -211,7 +213,7 @@ func (rs *routes) finish(r *route, failed bool) {
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
 	if r.queued = false; r.stale {
-		rs.enqueue(r)
+		rs.enqueue(&rs.again, r)
 	}
 	r.stale = r.stale || failed
 }
@@ -257,7 +259,7 @@ func (rs *routes) askPaths(ctx context.Context) {
 			}
 			rs.mu.Lock()
 			r.path = &path
-			rs.enqueue(r)
+			rs.enqueue(&rs.again, r)
 			rs.mu.Unlock()
 		}
 	}

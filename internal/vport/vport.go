@@ -44,7 +44,7 @@ type Machine interface {
 
 // Role is what a gateway or a vNIC adds. The vPort calls it with its lock held.
 type Role interface {
-	// Attach starts a machine on a port that is ready. An error is fatal.
+	// Attach starts a machine on a port that is ready. An error is fatal the first time.
 	Attach(now time.Duration, port *Port) (Machine, error)
 	// Policy returns the policy of one queue's engine, until Detach.
 	Policy(queue int) dataplane.Policy
@@ -72,6 +72,7 @@ type VPort struct {
 	started time.Time
 	codec   atomic.Pointer[ctrlproto.Codec]
 	opened  fabric.Port // by New, for Run to begin with
+	worked  bool        // Run has been attached
 
 	Drops   drop.Counters
 	traffic dataplane.Traffic
@@ -146,7 +147,8 @@ func (v *VPort) Run(ctx context.Context) error {
 			if closeErr := port.Close(); closeErr != nil && err == nil {
 				v.config.Log.Warn("cannot close the port", zap.Error(closeErr))
 			}
-			if !errors.Is(err, fabric.ErrGone) && !errors.Is(err, errReplaced) {
+			// Settings that have worked once are not at fault, so from then on it is the device.
+			if err == nil || !v.worked && !errors.Is(err, fabric.ErrGone) {
 				return err
 			}
 			v.View(func(time.Duration) { v.setTrouble(err) })
