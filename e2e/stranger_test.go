@@ -18,10 +18,10 @@ import (
 	"eoib/mactable"
 )
 
-const (
-	strangerNetwork ctrlproto.Network = "default"
-	strangerBurst                     = 128
-)
+const strangerNetwork ctrlproto.Network = "default"
+
+// strangerBurst is the most datagrams that a stranger posts at once.
+const strangerBurst = 128
 
 // stranger is a port of the lab's subnet that the test itself drives.
 type stranger struct {
