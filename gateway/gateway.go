@@ -128,6 +128,8 @@ func (d *daemon) watch(stop, life context.Context) {
 		case <-life.Done():
 			return
 		case <-stop.Done():
+			d.drain.Lock()
+			defer d.drain.Unlock()
 			if err := d.handOver(life); err != nil {
 				d.config.Log.Warn("stopping all the same", zap.Error(err))
 			}
