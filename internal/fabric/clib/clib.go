@@ -32,6 +32,9 @@ func (l Library) Load(funcs map[string]*Func) error {
 }
 
 func (l Library) load(funcs map[string]*Func) error {
+	// The loader keeps its error message for each thread.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
 	lib, err := purego.Dlopen(l.File, purego.RTLD_NOW|purego.RTLD_LOCAL)
 	if err != nil {
 		return fmt.Errorf("load %w; install %s (Debian, Ubuntu) or %s (RPM)", err, l.Debian, l.RPM)
