@@ -67,8 +67,7 @@ func (t *TAP) SetSpeed(mbps uint32) error {
 
 func (t *TAP) setLink(what string, do func(netlink.Link) error) error {
 	return t.set(what, func() error {
-		_, err := t.withLink(do)
-		return err
+		return t.withLink(do)
 	})
 }
 
@@ -94,7 +93,7 @@ func goneIfDetached(err error) error {
 
 // withLink runs do on the interface, in whatever namespace it now is. The
 // descriptor tells only its name, so a rename or move in between means another try.
-func (t *TAP) withLink(do func(netlink.Link) error) (abroad bool, err error) {
+func (t *TAP) withLink(do func(netlink.Link) error) (err error) {
 	const tries = 3
 	for range tries {
 		var fd int
@@ -102,7 +101,6 @@ func (t *TAP) withLink(do func(netlink.Link) error) (abroad bool, err error) {
 			break
 		}
 		ns := netns.NsHandle(fd)
-		abroad = !ns.Equal(t.home)
 		err = within(ns, func() error {
 			var request unix.Ifreq
 			if err := unix.IoctlIfreq(t.fds[0], unix.TUNGETIFF, &request); err != nil {
@@ -119,16 +117,18 @@ func (t *TAP) withLink(do func(netlink.Link) error) (abroad bool, err error) {
 			break
 		}
 	}
-	return abroad, goneIfDetached(err)
+	return goneIfDetached(err)
 }
 
+// inspect always asks for polling: no event tells of the promiscuity that a macvlan
+// causes, or of anything in another namespace.
 func (t *TAP) inspect() (link Link, unheard bool, err error) {
-	unheard, err = t.withLink(func(l netlink.Link) error {
+	err = t.withLink(func(l netlink.Link) error {
 		link = describe(l, unix.IFF_UP)
 		t.countDrops(l)
 		return nil
 	})
-	return link, unheard, err
+	return link, true, err
 }
 
 // collectDrops has nothing to add if the interface is gone: so are its counters.

@@ -12,7 +12,7 @@ import (
 )
 
 // pollInterval paces looks at a device that its events do not cover: one that
-// is gone, or in another namespace, which a subscription would keep alive.
+// is gone, or a TAP.
 const pollInterval = 500 * time.Millisecond
 
 func subscribe() (*os.File, error) {
