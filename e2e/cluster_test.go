@@ -18,9 +18,6 @@ import (
 	"eoib/internal/testenv"
 )
 
-// The stations of a cluster's two hosts, whose ports are host2 and host3.
-const stationA, stationB lab.Station = 2, 3
-
 // steadyTimers keep a busy machine from being taken for a fault, and make a
 // member that is not heard stand out long before it expires.
 var steadyTimers = []string{"--heartbeat", "1s", "--refresh", "200ms", "--expiry", "2m"}

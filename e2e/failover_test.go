@@ -247,3 +247,14 @@ func TestRestartsInAnyOrder(t *testing.T) {
 	}
 	c.healthy()
 }
+
+func TestASecondGatewayOfTheSameNameOnAPortIsRefused(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.gateway("gw", "--allow", "any")
+	twin, err := r.Gateway("twin", "--name", "gw", "--fabric", r.Fabric("gw"))
+	check(t, err)
+	if err := twin.Wait(); err == nil || !strings.Contains(twin.Log(), "its own --name") {
+		t.Fatalf("it ended with %v", err)
+	}
+}

@@ -188,6 +188,10 @@ func lookup(t testing.TB, d *lab.Daemon, vlan eth.VLAN, mac eth.MAC) admin.Entry
 	t.Helper()
 	entries, err := d.FDB()
 	check(t, err)
+	return findEntry(entries, vlan, mac)
+}
+
+func findEntry(entries []admin.Entry, vlan eth.VLAN, mac eth.MAC) admin.Entry {
 	for _, e := range entries {
 		if e.VLAN == vlan && e.MAC == mac {
 			return e

@@ -30,10 +30,6 @@ func TestMain(m *testing.M) {
 		panic(err)
 	}
 	defer os.RemoveAll(scratch) //nolint:errcheck // the tests are over
-	// Otherwise each status command of a race build lingers for a second.
-	if err = os.Setenv("GORACE", "atexit_sleep_ms=0"); err != nil {
-		panic(err)
-	}
 	m.Run()
 }
 
