@@ -55,6 +55,8 @@ type Policy interface {
 	// Screen sees each datagram before it can take room as a partial frame.
 	Screen(*ib.Received) drop.Reason
 	// FromFabric decides on the frame that the last screened datagram completed.
+	// A verdict that only delivers a unicast frame stands for those right after it
+	// that have its sender, its length and its link header.
 	FromFabric(*ib.Received, eth.Frame) (Verdict, drop.Reason)
 }
 

@@ -202,6 +202,47 @@ func TestBadFramesAreCountedAndTheNextOnePasses(t *testing.T) {
 	}
 }
 
+// pickyPolicy takes frames from one address of one sender, in one VLAN.
+type pickyPolicy struct{ openPolicy }
+
+func (pickyPolicy) Screen(d *ib.Received) drop.Reason {
+	if d.From.QPN != 0 || d.Tag != 0 || d.Multicast {
+		return drop.Stranger
+	}
+	return drop.None
+}
+
+func (pickyPolicy) FromFabric(_ *ib.Received, f eth.Frame) (Verdict, drop.Reason) {
+	if f.Src()[5] != 1 || f.VLAN() != 100 {
+		return Verdict{}, drop.VLAN
+	}
+	return Verdict{Deliver: true, Untag: true}, drop.None
+}
+
+func TestAVerdictIsNotReusedForAFrameThatDiffers(t *testing.T) {
+	const head = "\xC0\x00\x00\x00" + "\x02\x00\x00\x00\x00\x02" + "\x02\x00\x00\x00\x00\x01"
+	for _, good := range []string{head + "\x81\x00\x00\x64\x88\xB5payload", head + "\x81\x00\x00\x00\x81\x00\x00\x64\x88\xB5payload"} {
+		for name, change := range map[string]func(*ib.Received){
+			"sender": func(d *ib.Received) { d.From.QPN++ },
+			"tag":    func(d *ib.Received) { d.Tag++ },
+			"cast":   func(d *ib.Received) { d.Multicast = true },
+			"header": func(d *ib.Received) { d.Payload[1]++ },
+			"source": func(d *ib.Received) { d.Payload[len(head)-1]++ },
+			"VLAN":   func(d *ib.Received) { d.Payload[bytes.IndexByte(d.Payload, 0x64)]++ },
+			"length": func(d *ib.Received) { d.Payload = append(d.Payload, make([]byte, 1500)...) },
+		} {
+			r := newRig(Limits{}, true)
+			r.Policy = pickyPolicy{openPolicy{Limits{eth.DefaultMTU, ib.MTU2048}}}
+			r.qp.arrived = []ib.Received{{Payload: []byte(good)}, {Payload: []byte(good)}, {Payload: []byte(good)}}
+			change(&r.qp.arrived[2])
+			r.forward(nil)
+			if got := r.ethernet.written; len(got) != 2 || !bytes.Equal(got[0], got[1]) {
+				t.Errorf("with another %s: %x", name, got)
+			}
+		}
+	}
+}
+
 func TestTheEngineAllocatesNothing(t *testing.T) {
 	r, packets := newRig(Limits{eth.DefaultMTU, ib.MTU1024}, false), []offload.Packet{tcpPacket(t, make([]byte, 64000), 1460), {Buf: make([]byte, 5)}}
 	if allocs := testing.AllocsPerRun(100, func() { r.forward(packets) }); allocs != 0 || r.Traffic.FromFabricFrames.Load() != 101*44 {

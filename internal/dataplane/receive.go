@@ -22,13 +22,20 @@ func (e *Engine) receive(now time.Duration) int {
 	}
 	var accepted tally
 	var relayed uint64
+	var last precedent
 	for i := range n {
 		d := &e.received[i]
+		if last.covers(d) {
+			accepted.add(len(d.Payload) - encap.HeaderLen)
+			e.deliver(d.Payload[encap.HeaderLen:], last.sum, last.untag)
+			continue
+		}
 		frame, sum, reason := e.unwrap(now, d)
 		var verdict Verdict
 		if frame != nil {
 			verdict, reason = e.Policy.FromFabric(d, frame)
 		}
+		last.set(d, frame, sum, verdict, reason)
 		if reason != drop.None {
 			e.Drops.Add(reason, 1)
 		}
@@ -39,11 +46,8 @@ func (e *Engine) receive(now time.Duration) int {
 			continue
 		}
 		accepted.add(len(frame))
-		if verdict.Untag {
-			frame = frame.PopTag()
-		}
 		if verdict.Deliver {
-			e.frames, e.verified = append(e.frames, frame), append(e.verified, offload.Verified(sum))
+			e.deliver(frame, sum, verdict.Untag)
 		}
 	}
 	if relayed > 0 {
@@ -57,6 +61,13 @@ func (e *Engine) receive(now time.Duration) int {
 	accepted.moveTo(&e.Traffic.FromFabricFrames, &e.Traffic.FromFabricBytes)
 	e.Drops.Add(drop.Reassembly, e.reassembler.Release())
 	return n
+}
+
+func (e *Engine) deliver(frame eth.Frame, sum encap.Checksum, untag bool) {
+	if untag {
+		frame = frame.PopTag()
+	}
+	e.frames, e.verified = append(e.frames, frame), append(e.verified, offload.Verified(sum))
 }
 
 // unwrap returns the sound frame that a datagram completes, or nil.

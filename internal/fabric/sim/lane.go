@@ -48,6 +48,7 @@ type record struct {
 const (
 	recordLen   = 32
 	recordAlign = 64
+	readAhead   = 4 // records
 	maxStride   = (recordLen + int(ib.MTU4096) + recordAlign - 1) &^ (recordAlign - 1)
 )
 
@@ -132,6 +133,8 @@ func (l *outLane) write(r *record, head, payload []byte) {
 	}
 	*overlay[record](l.ring[l.offset:]) = *r
 	to := l.pass(int(r.length))
+	// The receiver's core last had these lines. The next record is likely as long.
+	prefetchForWrite(l.ring[l.offset:][:recordLen+len(to)])
 	copy(to[copy(to, head):], payload)
 }
 
@@ -192,7 +195,12 @@ func (l *inLane) read(into []ib.Received) {
 	for i := range into {
 		r, to := overlay[record](l.ring[l.offset:]), &into[i]
 		to.From, to.Tag, to.SL, to.Multicast = r.from, r.tag, r.sl, r.multicast
+		at := l.offset
 		to.Payload = l.pass(int(r.length))
+		// Each record tells where the next is, so without a guess every one is a miss.
+		if guess := at + readAhead*(l.offset-at); guess > at && guess+maxStride <= len(l.ring) {
+			prefetch(l.ring[guess:][:2*cacheLine])
+		}
 	}
 }
 
