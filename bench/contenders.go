@@ -17,6 +17,7 @@ import (
 // another on which somebody has started bench serve.
 type station struct {
 	ns      *lab.Namespace
+	device  string
 	address netip.Addr
 }
 
@@ -111,7 +112,7 @@ func (n *network) serve(s *station, device string, number lab.Station) error {
 	if err := s.ns.Address(device, number); err != nil {
 		return err
 	}
-	s.address = number.IPv4()
+	s.device, s.address = device, number.IPv4()
 	_, err = s.ns.Start(self, "serve", s.address.String())
 	return err
 }

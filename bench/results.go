@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"text/tabwriter"
+	"time"
 
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
@@ -25,9 +26,11 @@ func (s sample) quantile(q float64) float64 {
 }
 
 type results struct {
-	Machine    string   `json:"machine"`
-	Fabric     string   `json:"fabric"`
-	Rounds     int      `json:"rounds"`
+	Machine string `json:"machine"`
+	Fabric  string `json:"fabric"`
+	Rounds  int    `json:"rounds"`
+	// Stolen is the share of the CPUs' time that a hypervisor gave to others.
+	Stolen     float64  `json:"stolen"`
 	Contenders []string `json:"contenders"`
 	Rows       []*row   `json:"results"`
 }
@@ -62,6 +65,16 @@ func newResults(fabric string, rounds int) (*results, error) {
 	release, _, _ := strings.Cut(unix.ByteSliceToString(system.Release[:]), "-")
 	machine := fmt.Sprintf("%d × %s, Linux %s, %s", runtime.NumCPU(), cpus[0].ModelName, release, runtime.Version())
 	return &results{Machine: machine, Fabric: fabric, Rounds: rounds}, nil
+}
+
+// stolen returns the time that a hypervisor has kept from each CPU, on average.
+func stolen() (time.Duration, error) {
+	proc, err := procfs.NewDefaultFS()
+	if err != nil {
+		return 0, err
+	}
+	stat, err := proc.Stat()
+	return time.Duration(stat.CPUTotal.Steal * float64(time.Second) / float64(runtime.NumCPU())), err
 }
 
 func (r *results) row(name string) *row {
@@ -114,7 +127,7 @@ func figure(value float64) string {
 
 // printTable writes aligned Markdown, to be read or pasted.
 func (r *results) printTable(w io.Writer) error {
-	fmt.Fprintf(w, "\n%s; on %s.\nMedian of %d rounds, ± half their range, and (ratio to %s).\n\n", r.Machine, r.Fabric, r.Rounds, peerName)
+	fmt.Fprintf(w, "\n%s; on %s; %.1f%% of the CPU time was stolen.\nMedian of %d rounds, ± half their range, and (ratio to %s).\n\n", r.Machine, r.Fabric, 100*r.Stolen, r.Rounds, peerName)
 	table := tabwriter.NewWriter(w, 0, 0, 1, ' ', 0)
 	line := func(cells ...string) { fmt.Fprintf(table, "| %s\t|\n", strings.Join(cells, "\t| ")) }
 	line(append([]string{"Work", "Unit"}, r.Contenders...)...)

@@ -68,14 +68,7 @@ func (c *serveCommand) Run(ctx context.Context) error {
 }
 
 func drain(sink *net.UDPConn, received *atomic.Uint64) error {
-	raw, err := sink.SyscallConn()
-	if err != nil {
-		return err
-	}
-	// Without root the system's limit holds, and the sink may drop more.
-	if err := raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, sinkBuffer) }); err != nil {
-		return err
-	}
+	_ = setOption(sink, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, sinkBuffer) // without root the usual buffer must do
 	conn, messages := ipv4.NewPacketConn(sink), make([]ipv4.Message, batch)
 	for i := range messages {
 		messages[i].Buffers = [][]byte{make([]byte, 2048)}

@@ -80,6 +80,11 @@ func (c *speedCommand) race(ctx context.Context, fabric string, entrants []entra
 	if err != nil {
 		return err
 	}
+	start := time.Now()
+	stolenBefore, err := stolen()
+	if err != nil {
+		return err
+	}
 	for round := range c.Rounds {
 		for _, w := range list {
 			fmt.Fprintf(os.Stderr, "round %d/%d  %s:", round+1, c.Rounds, w.name)
@@ -94,8 +99,10 @@ func (c *speedCommand) race(ctx context.Context, fabric string, entrants []entra
 			fmt.Fprintln(os.Stderr)
 		}
 	}
+	stolenAfter, err := stolen()
+	r.Stolen = float64(stolenAfter-stolenBefore) / float64(time.Since(start))
 	r.summarise()
-	return errors.Join(r.printTable(os.Stdout), save(c.JSON, r.json), save(c.Chart, r.chart))
+	return errors.Join(err, r.printTable(os.Stdout), save(c.JSON, r.json), save(c.Chart, r.chart))
 }
 
 func save(path string, render func() ([]byte, error)) error {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"golang.org/x/net/ipv4"
+	"golang.org/x/sys/unix"
 )
 
 // UDP payloads for a frame of 64 bytes with its FCS, and for a packet of 1500.
@@ -24,7 +25,10 @@ type blast struct {
 	payload  int
 	// unconnected sends every datagram with IP ID 0, so that nobody can merge them.
 	unconnected bool
-	length      time.Duration
+	// segmented has the kernel cut large sends into frames, which is several times
+	// cheaper than sending each, and so can offer more than a path carries.
+	segmented bool
+	length    time.Duration
 }
 
 // run sends at the given rate, or as fast as it can if that is 0.
@@ -45,8 +49,12 @@ func (b blast) run(rate frameRate) (offered, delivered frameRate, err error) {
 func (b blast) generate(rate frameRate) (sent int, took time.Duration, err error) {
 	var socket *net.UDPConn
 	sink, messages := net.UDPAddrFromAddrPort(netip.AddrPortFrom(b.to.address, sinkPort)), make([]ipv4.Message, batch)
+	frames := 1
+	if b.segmented {
+		frames, messages = batch, messages[:4]
+	}
 	for i := range messages {
-		if messages[i].Buffers = [][]byte{make([]byte, b.payload)}; b.unconnected {
+		if messages[i].Buffers = [][]byte{make([]byte, frames*b.payload)}; b.unconnected {
 			messages[i].Addr = sink
 		}
 	}
@@ -55,6 +63,9 @@ func (b blast) generate(rate frameRate) (sent int, took time.Duration, err error
 			socket, err = net.ListenUDP("udp4", nil)
 		} else {
 			socket, err = net.DialUDP("udp4", nil, sink)
+		}
+		if err == nil && b.segmented {
+			err = setOption(socket, unix.SOL_UDP, unix.UDP_SEGMENT, b.payload)
 		}
 		return err
 	})
@@ -69,7 +80,7 @@ func (b blast) generate(rate frameRate) (sent int, took time.Duration, err error
 		}
 		var n int
 		n, err = conn.WriteBatch(messages, 0)
-		sent += n
+		sent += n * frames
 	}
 	return sent, took, errors.Join(err, socket.Close())
 }
@@ -86,7 +97,7 @@ type overload struct {
 func (b blast) sweep() (overload, error) {
 	most, flatOut, err := b.run(0)
 	o := overload{flatOut, most, flatOut}
-	for _, share := range []frameRate{0.75, 0.5} {
+	for _, share := range []frameRate{0.75, 0.5, 0.3} {
 		if err != nil || share*most <= o.peak {
 			break
 		}
@@ -98,4 +109,13 @@ func (b blast) sweep() (overload, error) {
 		o.offered, o.delivered, err = b.run(2 * o.peak)
 	}
 	return o, err
+}
+
+func setOption(socket *net.UDPConn, level, option, value int) error {
+	raw, err := socket.SyscallConn()
+	if err != nil {
+		return err
+	}
+	closed := raw.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), level, option, value) })
+	return errors.Join(closed, err)
 }

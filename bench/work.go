@@ -46,9 +46,10 @@ func allWork() []work {
 	}
 	for _, way := range []way{lanToHost, hostToLAN} {
 		list = append(list,
-			udpWork("64-byte frames", way, blast{payload: smallPayload}, true),
-			udpWork("64-byte frames that cannot merge", way, blast{payload: smallPayload, unconnected: true}, false),
-			udpWork("1500-byte packets", way, blast{payload: fullPayload}, false))
+			udpWork("64-byte frames", way, blast{payload: smallPayload}),
+			udpWork("64-byte frames that cannot merge", way, blast{payload: smallPayload, unconnected: true}),
+			udpWork("1500-byte packets", way, blast{payload: fullPayload}),
+			overloadWork(way))
 	}
 	return append(list,
 		work{"Round trip, idle", eth.DefaultMTU, true, roundTrip},
@@ -121,16 +122,30 @@ func measureTCP(n *network, w way, streams int, length time.Duration, withCosts 
 	return readings, err
 }
 
-func udpWork(what string, w way, b blast, sweep bool) work {
+func udpWork(what string, w way, b blast) work {
 	return work{fmt.Sprintf("UDP, %s, %s", what, w), eth.DefaultMTU, w == hostToLAN, func(n *network, length time.Duration) ([]reading, error) {
 		b.from, b.to = n.ends(w)
-		if b.length = length / 2; !sweep {
-			_, delivered, err := b.run(0)
-			return []reading{{"", "kframe/s", float64(delivered) / 1e3}}, err
+		b.length = length / 2
+		_, delivered, err := b.run(0)
+		return []reading{{"", "kframe/s", float64(delivered) / 1e3}}, err
+	}}
+}
+
+func overloadWork(w way) work {
+	return work{fmt.Sprint("UDP, 64-byte frames in bursts, ", w), eth.DefaultMTU, false, func(n *network, length time.Duration) ([]reading, error) {
+		b := blast{payload: smallPayload, segmented: true, length: length / 2}
+		b.from, b.to = n.ends(w)
+		// With the offload off, what leaves the sender's interface is single frames.
+		offload := func(setting string) error {
+			return b.from.command("ethtool", "-K", b.from.device, "tx-udp-segmentation", setting).Run()
+		}
+		if err := offload("off"); err != nil {
+			return nil, err
 		}
 		o, err := b.sweep()
+		_ = offload("on") // a plain TAP never had it
 		return []reading{
-			{"", "kframe/s", float64(o.peak) / 1e3},
+			{"peak", "kframe/s", float64(o.peak) / 1e3},
 			{"overload offered", "% of peak", 100 * float64(o.offered/o.peak)},
 			{"overload delivered", "% of peak", 100 * float64(o.delivered/o.peak)},
 		}, err
