@@ -24,7 +24,7 @@ type record struct {
 }
 
 type shard struct {
-	slots      []slot // open addressing, at most half full
+	slots      []slot // open addressing, at most five eighths full
 	records    []record
 	used, live int
 }
@@ -70,7 +70,7 @@ func (x *index) get(key uint64) Entry {
 func (x *index) put(key uint64, seat *Seat, now time.Duration) *record {
 	hash := scatter(key, x.seed)
 	s := x.shard(hash).Load()
-	if s == nil || 2*s.used >= len(s.slots) {
+	if s == nil || 8*s.used >= 5*len(s.slots) {
 		s = x.rebuilt(s)
 		x.shard(hash).Store(s)
 	}
@@ -96,12 +96,12 @@ func (x *index) remove(key uint64) {
 	s.live--
 }
 
-// rebuilt returns a copy of old's live slots that is at most a third full.
+// rebuilt returns a copy of old's live slots that is less than half full.
 func (x *index) rebuilt(old *shard) *shard {
 	if old == nil {
 		old = &shard{}
 	}
-	size := 1 << bits.Len(uint(3*old.live)|7)
+	size := 1 << bits.Len(uint(2*old.live)|7)
 	s := &shard{slots: make([]slot, size), records: make([]record, size), used: old.live, live: old.live}
 	for i := range old.slots {
 		key, seat := old.slots[i].key.Load(), old.slots[i].seat.Load()

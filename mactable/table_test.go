@@ -127,20 +127,16 @@ func TestSightingsAgeAndKeepTheRecent(t *testing.T) {
 func BenchmarkLookup(b *testing.B) {
 	for _, size := range []int{100, 65536} {
 		b.Run(fmt.Sprint(size), func(b *testing.B) {
-			r, table := rand.New(rand.NewPCG(1, 1)), New(Options{MaxMembers: 4096, MaxEntries: size, Seed: rand.Uint64()})
-			keys := make([]Key, size)
-			for n := range keys {
+			// Keys are computed, as a frame brings its own: a list would compete for the cache.
+			nth := func(n int) Key { return Key(2<<40 | uint64(n)*0x9E3779B1%(1<<40)) }
+			table := New(Options{MaxMembers: 4096, MaxEntries: size, Seed: rand.Uint64()})
+			for n := range size {
 				id := MemberID(n % 4096)
-				keys[n] = MakeKey(0, eth.MAC{2, byte(r.Uint32()), byte(r.Uint32()), byte(r.Uint32()), byte(n >> 8), byte(n)})
 				table.PutMember(&Member{ID: id})
-				table.Put(0, keys[n], id)
+				table.Put(0, nth(n), id)
 			}
-			order := make([]Key, 1<<18)
-			for i := range order {
-				order[i] = keys[r.IntN(size)]
-			}
-			for i := 0; b.Loop(); i++ {
-				if table.Lookup(order[i%(1<<18)]).Seat.Member() == nil {
+			for random := uint64(1); b.Loop(); random = random*6364136223846793005 + 1 {
+				if table.Lookup(nth(int(random>>32*uint64(size)>>32))).Seat.Member() == nil {
 					b.Fatal("no member")
 				}
 			}
