@@ -60,8 +60,9 @@ func contenders(flags []string) []contender {
 		{"bridge", "Linux bridge, no tunnel", buildBridge},
 		{peerName, "Kernel VXLAN, as over IPoIB", func(n *network) error { return buildVXLAN(n, true) }},
 		{"vxlan-veth", "Kernel VXLAN, never segmenting", func(n *network) error { return buildVXLAN(n, false) }},
-		{"eoib", "eoib", func(n *network) error { return buildEoIB(n, flags...) }},
-		{"eoib-plain", "eoib --offload=false", func(n *network) error { return buildEoIB(n, append([]string{"--offload=false"}, flags...)...) }},
+		{"eoib", "eoib", func(n *network) error { return buildEoIB(n, false, flags...) }},
+		{"eoib-pinned", "eoib --cpus", func(n *network) error { return buildEoIB(n, true, flags...) }},
+		{"eoib-plain", "eoib --offload=false", func(n *network) error { return buildEoIB(n, false, append([]string{"--offload=false"}, flags...)...) }},
 	}
 }
 
@@ -175,10 +176,16 @@ func buildVXLAN(n *network, segment bool) error {
 	return errors.Join(append(errs, bridge(n.gateway, "up0", "eoib0"))...)
 }
 
-func buildEoIB(n *network, flags ...string) error {
+// buildEoIB, if pinned, keeps the two daemons of each path on different CPUs.
+func buildEoIB(n *network, pinned bool, flags ...string) error {
 	n.gatewayDaemon = n.gateway.Daemon("eoibgw", "gw", append([]string{"--uplink", "up0", "--allow", "any", "--mtu", strconv.Itoa(int(n.mtu))}, flags...)...)
 	n.hostDaemon = n.host.ns.Daemon("eoibhost", "host", flags...)
 	peer := n.peer.ns.Daemon("eoibhost", "peer", flags...)
+	if pinned {
+		for d, cpu := range map[*lab.Daemon]string{n.gatewayDaemon: "0", n.hostDaemon: "1", peer: "0"} {
+			d.Flags = append(d.Flags, "--cpus", cpu)
+		}
+	}
 	err := inOrder(n.gatewayDaemon.Launch, n.hostDaemon.Launch, peer.Launch,
 		func() error { return n.hostDaemon.Online(3) }, func() error { return peer.Online(4) })
 	time.Sleep(relayTime)

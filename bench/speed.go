@@ -18,7 +18,7 @@ import (
 type speedCommand struct {
 	Rounds     int                   `default:"5" help:"How many times to run each contender on each work."`
 	Seconds    int                   `default:"2" help:"Length of a TCP run; a UDP run takes half."`
-	Contenders []string              `default:"bridge,vxlan,vxlan-veth,eoib,eoib-plain" enum:"bridge,vxlan,vxlan-veth,eoib,eoib-plain" help:"Which to set up."`
+	Contenders []string              `default:"bridge,vxlan,vxlan-veth,eoib,eoib-pinned,eoib-plain" enum:"bridge,vxlan,vxlan-veth,eoib,eoib-pinned,eoib-plain" help:"Which to set up."`
 	Work       *regexp.Regexp        `default:"." help:"Run only the work whose name matches."`
 	Flag       []string              `sep:"none" help:"A flag for the daemons, such as --flag=--queues=2. May repeat."`
 	Target     map[string]netip.Addr `placeholder:"NAME=ADDRESS" help:"Set nothing up, and measure from this machine to a bench serve at each address. Ratios are to the one named vxlan."`
