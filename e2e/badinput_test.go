@@ -12,7 +12,6 @@ import (
 	"strings"
 	"testing"
 
-
 	"eoib/ctrlproto"
 	"eoib/eth"
 	"eoib/ib"

@@ -9,16 +9,19 @@ import (
 )
 
 const (
-	drainPoll = 10 * time.Millisecond
+	// stopHeartbeats bounds the hand-over at SIGTERM, which dead members would hold up.
+	stopHeartbeats = 8
+	drainPoll      = 10 * time.Millisecond
 	// lastFrames lets the frames that are on their way pass once the members have left.
 	lastFrames = 50 * time.Millisecond
 )
 
-// Drain hands the members over and ends the daemon. If some stay, so does it.
+// Drain hands the members over and ends the daemon. If some stay, so does it. It
+// waits for a silent member to expire.
 func (d *daemon) Drain(ctx context.Context) error {
 	d.drain.Lock()
 	defer d.drain.Unlock()
-	if err := d.handOver(ctx); err != nil {
+	if err := d.handOver(ctx, time.Duration(d.config.Expiry+2*d.config.Heartbeat)); err != nil {
 		d.setDraining(false)
 		d.config.Log.Warn("drain abandoned", zap.Error(err))
 		return fmt.Errorf("%w; the gateway stays in service: start another, or stop this one with SIGTERM", err)
@@ -36,11 +39,11 @@ func (d *daemon) setDraining(draining bool) {
 }
 
 // handOver asks the members to leave, and waits until each has, or has said that
-// it cannot. One that says nothing is waited for until it would expire.
-func (d *daemon) handOver(ctx context.Context) error {
+// it cannot.
+func (d *daemon) handOver(ctx context.Context, patience time.Duration) error {
 	d.config.Log.Info("draining")
 	d.setDraining(true)
-	ctx, cancel := context.WithTimeout(ctx, time.Duration(d.config.Expiry))
+	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	for {
 		var members, stranded int

@@ -130,7 +130,7 @@ func (d *daemon) watch(stop, life context.Context) {
 		case <-stop.Done():
 			d.drain.Lock()
 			defer d.drain.Unlock()
-			if err := d.handOver(life); err != nil {
+			if err := d.handOver(life, stopHeartbeats*time.Duration(d.config.Heartbeat)); err != nil {
 				d.config.Log.Warn("stopping all the same", zap.Error(err))
 			}
 			return

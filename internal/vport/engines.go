@@ -25,11 +25,15 @@ func receiveDepth(queues int) int { return max(4096/queues, 1024) }
 // countedQueue counts what an Ethernet queue loses. It meets dataplane.Ethernet.
 type countedQueue struct {
 	*ethport.Queue
-	drops *drop.Counters
+	drops  *drop.Counters
+	linkUp *atomic.Bool
 }
 
 func (q countedQueue) Write(frames []eth.Frame, verified []offload.Verified) {
 	lost := q.Queue.Write(frames, verified)
+	if lost.Full > 0 && !q.linkUp.Load() { // an interface without carrier also says that it has no room
+		lost.Down, lost.Full = lost.Down+lost.Full, 0
+	}
 	q.drops.Add(drop.LinkDown, lost.Down)
 	q.drops.Add(drop.Oversize, lost.Oversize)
 	q.drops.Add(drop.EthernetFull, lost.Full)
@@ -45,7 +49,7 @@ func (p *Port) makeEngines(qps []*mendedQP) error {
 		}
 		p.bells = append(p.bells, b)
 		p.engines = append(p.engines, dataplane.New(dataplane.Config{
-			QP: qps[i], Ethernet: countedQueue{queue, &v.Drops}, ReadSpace: ethport.MinSpace,
+			QP: qps[i], Ethernet: countedQueue{queue, &v.Drops, &v.linkUp}, ReadSpace: ethport.MinSpace,
 			Policy: v.config.Role.Policy(i), Clock: v.Now, Bell: b,
 			BusyPoll: time.Duration(v.config.BusyPoll), Drops: &v.Drops, Traffic: &v.traffic,
 		}))

@@ -76,6 +76,7 @@ type VPort struct {
 
 	Drops   drop.Counters
 	traffic dataplane.Traffic
+	linkUp  atomic.Bool // as Link last saw it
 
 	mu      sync.Mutex
 	port    *Port // nil while not attached
@@ -206,6 +207,7 @@ func (v *VPort) setTrouble(err error) {
 // Link returns the state of the Ethernet side. If its device was deleted, Link
 // makes or binds it anew and says so.
 func (v *VPort) Link() (link ethport.Link, renewed bool, err error) {
+	defer func() { v.linkUp.Store(link.Up) }()
 	ethernet := v.config.Ethernet
 	if link, err = ethernet.Link(); !errors.Is(err, ethport.ErrGone) {
 		return link, false, err
