@@ -109,6 +109,7 @@ const (
 	discoveryGroup groupKind = 0xE0
 	tableGroup     groupKind = 0xE1
 	dataGroup      groupKind = 0xE2
+	trialGroup     groupKind = 0xEF
 )
 
 // group's MGID holds the MTU, because a group keeps the one it was created with
@@ -121,6 +122,11 @@ func group(kind groupKind, partition ib.PKey, mtu ib.MTU, id uint64) ib.Group {
 		g.QKey = DataQKey
 	}
 	return g
+}
+
+// TrialGroup returns a group that no network uses, to test a subnet administrator with.
+func TrialGroup(partition ib.PKey, id uint64) ib.Group {
+	return group(trialGroup, partition, ib.MTU1024, id)
 }
 
 // Groups are the multicast groups that a machine needs joined. Table and Data

@@ -50,6 +50,11 @@ func (h Header) Checksum() Checksum {
 	return Unknown
 }
 
+// Segment returns which part of which frame follows. It is all zero for a whole frame.
+func (h Header) Segment() (id uint16, index uint8, more bool) {
+	return uint16(h), uint8(h & indexMask >> indexShift), h&moreBit != 0
+}
+
 func (h Header) isSegment() bool { return h&(moreBit|indexMask) != 0 }
 
 // next returns the index and id that the following segment must have.

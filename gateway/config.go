@@ -17,7 +17,7 @@ type Config struct {
 	TAP       string             `toml:"tap" name:"tap" placeholder:"NAME" help:"TAP to make or adopt as the uplink, for a bridge of yours."`
 	Name      string             `toml:"name" placeholder:"NAME" help:"Name of this gateway. Default: the host name."`
 	Priority  ctrlproto.Priority `toml:"priority" placeholder:"P" help:"Hosts pick the highest, and spread among equals. Default: 100."`
-	Allow     []Allow            `toml:"allow" placeholder:"any|GUID" help:"Admit this port, or any. Default: nobody, or with a key whoever holds it."`
+	Allow     []Allow            `toml:"allow" placeholder:"any|GUID" help:"Admit this port, or any. Default: nobody, or with a key and no [[host]] whoever holds it."`
 	FabricMTU ib.MTU             `toml:"fabric-mtu" name:"fabric-mtu" placeholder:"N" help:"Largest datagram: 1024, 2048 or 4096. Default: the smaller of 2048 and the port's."`
 	MaxVNICs  int                `toml:"max-vnics" name:"max-vnics" placeholder:"N" help:"Most vNICs to admit. Default: 4096."`
 	MaxMACs   int                `toml:"max-macs" name:"max-macs" placeholder:"N" help:"Most MACs to learn. Default: 65536."`

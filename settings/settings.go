@@ -32,7 +32,7 @@ type Common struct {
 	PKey       ib.PKey           `toml:"pkey" name:"pkey" placeholder:"K" help:"Partition, in hex. Default: 0xffff."`
 	SL         *ib.SL            `toml:"sl" name:"sl" placeholder:"N" help:"Service level. Default: what the subnet administrator gives each path."`
 	PrioritySL []ib.SL           `toml:"priority-sl" name:"priority-sl" placeholder:"SL" help:"Eight service levels, for unicast of 802.1p priority 0 to 7."`
-	GIDIndex   *uint8            `toml:"gid-index" name:"gid-index" placeholder:"N" help:"Entry of the port's GID table. Default: on RoCE v2 the IPv4 one, else the first."`
+	GIDIndex   *uint8            `toml:"gid-index" name:"gid-index" placeholder:"N" help:"Entry of the port's GID table. Default: on InfiniBand the first, on RoCE the v2 one for IPv4."`
 	Queues     int               `toml:"queues" placeholder:"N" help:"Forwarding threads, up to 16. Default: half the CPUs, at most 4."`
 	Offload    bool              `toml:"offload" help:"Use segmentation and checksum offloads on a TAP. Default: true."`
 	BusyPoll   Duration          `toml:"busy-poll" placeholder:"TIME" help:"Keep polling this long after the last frame, trading CPU for latency. Default: 0s."`

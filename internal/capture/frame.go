@@ -1,7 +1,6 @@
 package capture
 
 import (
-	"encoding/binary"
 	"fmt"
 	"net"
 	"net/netip"
@@ -32,8 +31,8 @@ type frameDecoder struct {
 }
 
 func (d *frameDecoder) describeData(payload []byte) string {
-	_, frame, _ := encap.ParseHeader(payload)
-	more, index, id := payload[1]&0x20 != 0, payload[1]&0x1F, binary.BigEndian.Uint16(payload[2:])
+	header, frame, _ := encap.ParseHeader(payload)
+	id, index, more := header.Segment()
 	switch {
 	case !more && index == 0:
 		return "EoIB " + d.describeFrame(frame)

@@ -2,10 +2,9 @@ package doctor
 
 import (
 	"context"
-	"crypto/rand"
-	"encoding/binary"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"strings"
 
 	"eoib/ctrlproto"
@@ -42,6 +41,10 @@ func examine(o Options) *patient {
 	}
 	if p.isSimulated() {
 		p.saErr = errNoPort
+		return p
+	}
+	if o.Fabric.Device == "" && len(verbs.Ports()) > 1 {
+		p.saErr = errNoPort // libibumad would pick one, and the findings would not say which
 		return p
 	}
 	client, err := sa.Open(o.Fabric.Device, int(o.Fabric.Port))
@@ -161,9 +164,8 @@ func (p *patient) trialJoin(ctx context.Context) (string, error) {
 	case p.saErr != nil:
 		return "", p.saErr
 	}
-	want := ib.Group{MGID: ib.MGID{0xFF, 0x12, 0xE0, 0x1B, 6: 0xEF}, PKey: p.PKey.Full(), QKey: ctrlproto.ControlQKey, MTU: ib.MTU1024, Rate: ib.Rate2500M}
-	binary.BigEndian.PutUint16(want.MGID[4:], uint16(want.PKey))
-	_, _ = rand.Read(want.MGID[8:]) // it never fails
+	want := ctrlproto.TrialGroup(p.PKey, rand.Uint64())
+	want.Rate = ib.Rate2500M
 	group, err := p.sa.Join(ctx, want)
 	if err != nil {
 		return "", err

@@ -110,6 +110,7 @@ func (ps *Peers) replace(at *atomic.Pointer[peer], p *peer) {
 }
 
 func (ps *Peers) setBroadcast(group ib.Group) {
+	ps.routes.fabricMTU.Store(uint32(group.MTU))
 	var r *route
 	if group != (ib.Group{}) {
 		r = ps.routes.hold(group.Route())

@@ -44,10 +44,11 @@ type route struct {
 
 // routes makes handles and asks for paths, off the data path.
 type routes struct {
-	port     fabric.Port
-	settings *settings.Common
-	asks     chan *route
-	work     chan struct{}
+	port      fabric.Port
+	settings  *settings.Common
+	asks      chan *route
+	work      chan struct{}
+	fabricMTU atomic.Uint32 // of the data group, if there is one
 
 	mu  sync.Mutex
 	all map[ib.Route]*route
@@ -256,6 +257,10 @@ func (rs *routes) askPaths(ctx context.Context) {
 				rs.settings.Log.Debug("no path record; the route stays as it is", zap.Stringer("to", r.to), zap.Error(err))
 				time.AfterFunc(askAgain, func() { r.asked.Store(false) })
 				continue
+			}
+			if needed := ib.MTU(rs.fabricMTU.Load()); path.MTU < needed {
+				rs.settings.Log.Warn("a path cannot carry full datagrams, and loses long frames: lower the gateway's --fabric-mtu",
+					zap.Stringer("to", r.to), zap.Uint16("path_mtu", uint16(path.MTU)), zap.Uint16("fabric_mtu", uint16(needed)))
 			}
 			rs.mu.Lock()
 			r.path = &path

@@ -27,7 +27,7 @@ func assess(name string, attrs fabric.Attrs, partition ib.PKey) standing {
 	case attrs.State != fabric.Active:
 		s.trouble = fmt.Errorf("port %s is %s: no subnet manager has activated it; start one, such as opensm", name, attrs.State)
 	case !attrs.GID.IsUnicast():
-		s.trouble = fmt.Errorf("port %s has no GID: on RoCE, give its interface an IP address", name)
+		s.trouble = fmt.Errorf("port %s has no GID: on RoCE v2 give its interface an IP address, or pick an entry with --gid-index", name)
 	case !attrs.MTU.IsUsable():
 		s.trouble = fmt.Errorf("port %s has an MTU of %d: it needs %d", name, attrs.MTU, ib.MTU1024)
 	default:

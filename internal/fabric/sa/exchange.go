@@ -36,10 +36,13 @@ const listenSlice = 50 * time.Millisecond
 var errSilent = errors.New("the subnet administrator does not answer; check with sminfo that a subnet manager runs")
 
 // ask sends the request that build makes from the port's GID, until the SA
-// answers. Each try reads the port afresh, because the SM may have moved.
+// answers. After a failure the port is read afresh, because the SM may have moved.
 func (c *Client) ask(ctx context.Context, build func(self ib.GID) request) (rec record, err error) {
 	for _, patience := range attempts {
 		rec, err = c.try(ctx, build, patience)
+		if err != nil {
+			c.known.Store(nil)
+		}
 		if !errors.Is(err, errSilent) && !errors.Is(err, statusBusy) {
 			break
 		}
@@ -51,12 +54,17 @@ func (c *Client) try(ctx context.Context, build func(ib.GID) request, patience t
 	if err := ctx.Err(); err != nil {
 		return record{}, err
 	}
-	port, err := c.wire.port()
-	if err != nil {
-		return record{}, err
+	port := c.known.Load()
+	if port == nil {
+		fresh, err := c.wire.port()
+		if err != nil {
+			return record{}, err
+		}
+		port = &fresh
+		c.known.Store(port)
 	}
 	req := build(port.GID)
-	id, replies, err := c.start(port, req, patience)
+	id, replies, err := c.start(*port, req, patience)
 	if err != nil {
 		return record{}, err
 	}

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"sync"
+	"sync/atomic"
 
 	"eoib/ib"
 )
@@ -19,6 +20,8 @@ type Client struct {
 	wire     wire
 	name     string
 	listener sync.WaitGroup
+	// known spares each request a read of the port, which asks its firmware for every P_Key.
+	known atomic.Pointer[Port]
 
 	mu        sync.Mutex
 	waiting   map[tid]chan<- arrival // each is sent to at most once
@@ -69,6 +72,7 @@ const (
 // Join makes the port a member of want.MGID, and returns the group as it is.
 // It creates a missing group with want's keys, MTU, rate and SL.
 func (c *Client) Join(ctx context.Context, want ib.Group) (ib.Group, error) {
+	c.known.Store(nil) // a join follows every change of the port
 	g, err := c.member(ctx, methodSet, joinMask, want)
 	if refused(err) {
 		g, err = c.create(ctx, want)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"slices"
 	"syscall"
 	"unsafe"
 
@@ -39,20 +40,31 @@ func (p *port) attrs() (fabric.Attrs, error) {
 		GID:      src.gid,
 		MTU:      mtuOf(c.activeMTU),
 		Mbps:     dataRate(p.info.Link, c.width, c.speed),
-		PKeys:    make(ib.PKeyTable, c.pkeyCount),
 		NeedsGRH: p.needsGRH,
 	}
 	if p.info.Link == fabric.InfiniBand {
 		attrs.LID, attrs.LMC, attrs.SMLID = c.lid, c.lmc, c.smLID
 	}
-	var key [2]byte
-	for i := range attrs.PKeys {
-		if err := check(lib.queryPKey.Int(p.context, uintptr(p.info.Port), uintptr(i), uintptr(unsafe.Pointer(&key)))); err != nil {
-			return fabric.Attrs{}, fmt.Errorf("read P_Key %d: %w", i, err)
+	attrs.PKeys, err = p.pkeyTable(int(c.pkeyCount))
+	return attrs, err
+}
+
+// pkeyTable reads the table only after an event: each entry is a firmware command.
+func (p *port) pkeyTable(count int) (ib.PKeyTable, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.pkeys) != count {
+		var key [2]byte
+		table := make(ib.PKeyTable, count)
+		for i := range table {
+			if err := check(lib.queryPKey.Int(p.context, uintptr(p.info.Port), uintptr(i), uintptr(unsafe.Pointer(&key)))); err != nil {
+				return nil, fmt.Errorf("read P_Key %d: %w", i, err)
+			}
+			table[i] = ib.PKey(binary.BigEndian.Uint16(key[:]))
 		}
-		attrs.PKeys[i] = ib.PKey(binary.BigEndian.Uint16(key[:]))
+		p.pkeys = table
 	}
-	return attrs, nil
+	return slices.Clone(p.pkeys), nil
 }
 
 // query reads the port's attributes, and notes the MTU for the data path.

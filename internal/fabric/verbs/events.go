@@ -88,6 +88,9 @@ func (p *port) handleEvent(event cEvent) {
 		p.signal()
 	case eventPortActive, eventPortError, eventLIDChange, eventGIDChange, eventPKeyChange, eventSMChange, eventReregister:
 		if int(uint32(event.element)) == p.info.Port {
+			p.mu.Lock()
+			p.pkeys = nil
+			p.mu.Unlock()
 			// Whoever is signalled calls Attrs, which reports these failures.
 			_, _ = p.query()
 			_, _ = p.refreshSource()

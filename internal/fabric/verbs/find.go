@@ -90,6 +90,9 @@ func (o Options) choose(ports []PortInfo) (PortInfo, error) {
 		return o.Device != "" && o.Device != p.Device || o.Port != 0 && o.Port != p.Port
 	})
 	active := slices.DeleteFunc(slices.Clone(allowed), func(p PortInfo) bool { return p.State != fabric.Active })
+	// At boot an adapter's Ethernet port is active before the subnet manager has come round.
+	early := len(active) == 1 && active[0].Link == fabric.RoCE &&
+		slices.ContainsFunc(allowed, func(p PortInfo) bool { return p.Link == fabric.InfiniBand && p.State != fabric.Down })
 	switch {
 	case len(allowed) == 0:
 		name := o.Device
@@ -99,9 +102,9 @@ func (o Options) choose(ports []PortInfo) (PortInfo, error) {
 		return PortInfo{}, fmt.Errorf("there is no port %q; pick one with --fabric: %s", name, list(ports))
 	case len(allowed) == 1:
 		return allowed[0], nil
-	case len(active) == 1:
+	case len(active) == 1 && !early:
 		return active[0], nil
-	case len(active) == 0:
+	case len(active) <= 1:
 		return PortInfo{}, fmt.Errorf("%w; check the cables and the subnet manager, or pick one with --fabric: %s", fabric.ErrNotReady, list(allowed))
 	default:
 		return PortInfo{}, fmt.Errorf("several ports are active; pick one with --fabric: %s", list(active))

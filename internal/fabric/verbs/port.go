@@ -15,6 +15,7 @@ import (
 	"github.com/Mellanox/rdmamap"
 	"golang.org/x/sys/unix"
 
+	"eoib/ib"
 	"eoib/internal/fabric"
 	"eoib/internal/fabric/clib"
 	"eoib/internal/fabric/sa"
@@ -58,6 +59,7 @@ type port struct {
 	// mu guards what follows, and the groups of the QPs. It is taken after life.
 	mu      sync.Mutex
 	source  source
+	pkeys   ib.PKeyTable // nil after an event
 	qps     map[*qp]struct{}
 	handles map[uintptr]struct{}
 }

@@ -48,6 +48,8 @@ func TestChoosePort(t *testing.T) {
 		{ports: all[:3], want: ibPort},
 		{options: Options{Device: "mlx5_1"}, ports: all, want: rocePort},
 		{options: Options{Device: "mlx4_0", Port: 2}, ports: all, want: waiting},
+		{ports: []PortInfo{down, rocePort}, want: rocePort},
+		{ports: []PortInfo{waiting, rocePort}, words: []string{"subnet manager"}, notReady: true},
 		{words: []string{"driver"}},
 		{ports: all, words: []string{"several", "mlx5_0:1 (InfiniBand, active), mlx5_1:1 (RoCE, active)"}},
 		{options: Options{Device: "mlx4_0"}, ports: all, words: []string{"mlx4_0:2 (InfiniBand, initializing)"}, notReady: true},
