@@ -47,6 +47,7 @@ func run(t *testing.T, program string, args ...string) string {
 
 func TestWithThePrograms(t *testing.T) {
 	dir := t.TempDir()
+	t.Setenv("CGO_ENABLED", "0") // as they are shipped
 	run(t, "go", "build", "-buildvcs=false", "-o", dir, "../cmd/eoibgw", "../cmd/eoibhost")
 
 	t.Run("examples load", func(t *testing.T) {
