@@ -8,6 +8,8 @@ linters:
   settings:
     exhaustive:
       default-signifies-exhaustive: true
+    modernize:
+      disable: [slicesbackward] # it panics in golangci-lint 2.12
     errcheck:
       exclude-functions: [fmt.Fprint, fmt.Fprintf, fmt.Fprintln]
     nolintlint:

@@ -47,7 +47,7 @@ func (c *cluster) lanLearns(mac eth.MAC, port string) {
 
 func TestStandbyTakesOver(t *testing.T) {
 	for name, fault := range map[string]func(*cluster) error{
-		"killed":  func(c *cluster) error { c.gw.Kill(); return nil },
+		"killed":  func(c *cluster) error { c.gw.Kill(); return nil }, //nolint:unparam // the table fixes its type
 		"SIGTERM": func(c *cluster) error { return c.gw.Stop() },
 		"drained": func(c *cluster) error {
 			if _, err := c.gw.Ask("drain"); err != nil {

@@ -90,11 +90,11 @@ func TestDashboardQueriesParse(t *testing.T) {
 	if err := json.Unmarshal([]byte(read(t, "monitoring/dashboard.json")), &dashboard); err != nil || len(dashboard.Panels) == 0 {
 		t.Fatalf("no panels: %v", err)
 	}
-	rules := "groups:\n- name: dashboard\n  rules:\n"
+	rules := []byte("groups:\n- name: dashboard\n  rules:\n")
 	for i, panel := range dashboard.Panels {
-		rules += fmt.Sprintf("  - {record: panel%d, expr: %q}\n", i, strings.ReplaceAll(panel.Targets[0].Expr, "$__rate_interval", "1m"))
+		rules = fmt.Appendf(rules, "  - {record: panel%d, expr: %q}\n", i, strings.ReplaceAll(panel.Targets[0].Expr, "$__rate_interval", "1m"))
 	}
-	run(t, "promtool", "check", "rules", write(t, filepath.Join(t.TempDir(), "rules.yml"), rules))
+	run(t, "promtool", "check", "rules", write(t, filepath.Join(t.TempDir(), "rules.yml"), string(rules)))
 }
 
 func TestEveryMetricNamedExists(t *testing.T) {
