@@ -307,9 +307,13 @@ func TestPortsAndCounters(t *testing.T) {
 
 	before := e.port.Counters()["sent_pkts"]
 	e.reaches(peer, e.to(peer))
-	if after := e.port.Counters()["sent_pkts"]; after <= before {
-		t.Errorf("sent_pkts went from %d to %d", before, after)
-	}
+	// The kernel caches a driver's counters for their lifespan, 10 ms by default.
+	testenv.Eventually(t, func() error {
+		if after := e.port.Counters()["sent_pkts"]; after <= before {
+			return fmt.Errorf("sent_pkts went from %d to %d", before, after)
+		}
+		return nil
+	})
 	_, err = os.Stat(e.port.LockDir())
 	must(t, err)
 }
