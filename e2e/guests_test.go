@@ -115,7 +115,7 @@ func TestOneFrameMovesAGuest(t *testing.T) {
 	}
 }
 
-func TestGuestMigratesUnderTCP(t *testing.T) {
+func TestMigrationUnderTCP(t *testing.T) {
 	l := newLeaf(t, "")
 	a, b, peer, guest := l.edge(stationA), l.edge(stationB), l.edge(stationC), l.machine("vm")
 	l.bridgedGuest(a, guest)
