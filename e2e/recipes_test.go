@@ -1,5 +1,3 @@
-//go:build guest
-
 package e2e
 
 import (
@@ -18,24 +16,29 @@ import (
 var (
 	recipeFile    = regexp.MustCompile("(?s)```toml\n# (\\S+)\n(.*?)```")
 	recipeCommand = regexp.MustCompile(`(?m)^(\w+)# (.*)$`)
+	// Not every kernel that runs the tests has these.
+	rareDevice = regexp.MustCompile(`type (vlan|bond)`)
 )
 
-// TestGuestRecipes runs the manual's recipes. It needs the guest's kernel for 802.1Q
-// devices and bonding.
-func TestGuestRecipes(t *testing.T) {
-	needGuest(t)
+func TestRecipes(t *testing.T) { runRecipes(t, false) }
+
+// runRecipes runs those of the manual's recipes that need the guest's kernel, or the rest.
+func runRecipes(t *testing.T, inGuest bool) {
 	manual, err := os.ReadFile("../docs/deployment.md")
 	check(t, err)
 	guids := strings.NewReplacer("0x0002c90300000001", sim.GUID("node1").String(), "0x0002c90300000002", sim.GUID("node2").String())
-	ran := 0
+	found := 0
 	for section := range strings.SplitSeq(guids.Replace(string(manual)), "\n## ") {
-		if title, _, _ := strings.Cut(section, "\n"); recipeCommand.MatchString(section) {
+		if !recipeCommand.MatchString(section) {
+			continue
+		}
+		found++
+		if title, _, _ := strings.Cut(section, "\n"); rareDevice.MatchString(section) == inGuest {
 			t.Run(title, func(t *testing.T) { runRecipe(t, section) })
-			ran++
 		}
 	}
-	if blocks := strings.Count(string(manual), "```console"); ran != blocks {
-		t.Fatalf("%d recipes ran, of %d", ran, blocks)
+	if blocks := strings.Count(string(manual), "```console"); found != blocks {
+		t.Fatalf("%d recipes were found, of %d", found, blocks)
 	}
 }
 

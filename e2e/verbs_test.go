@@ -70,6 +70,11 @@ func (s softRoCE) carries(t *testing.T, fabricMTU int) {
 	transfer(t, s.machines[1], s.machines[0], lab.Station(2).IPv4(), size)
 }
 
+func TestGuestRecipes(t *testing.T) {
+	needGuest(t)
+	runRecipes(t, true)
+}
+
 func TestGuestVerbsAtMTU1024(t *testing.T) { newSoftRoCE(t, 1500).carries(t, 1024) }
 
 func TestGuestVerbsAtMTU4096(t *testing.T) {
