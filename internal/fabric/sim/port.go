@@ -14,7 +14,7 @@ import (
 
 const (
 	// eventPeriod is how often a port looks for events.
-	eventPeriod = 250 * time.Millisecond
+	eventPeriod = 500 * time.Millisecond
 	// linkMbps is the data rate of QDR 4x. Nothing is held to it.
 	linkMbps = 32_000
 )
