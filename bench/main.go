@@ -19,7 +19,7 @@ type commands struct {
 }
 
 func main() {
-	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGPIPE)
 	parsed := kong.Parse(new(commands), kong.BindTo(ctx, (*context.Context)(nil)))
 	err := parsed.Run()
 	stop()
