@@ -23,14 +23,19 @@ type Daemon struct {
 // Daemon prepares eoibgw or eoibhost on the simulated port of the given node.
 func (ns *Namespace) Daemon(program, node string, flags ...string) *Daemon {
 	l := ns.lab
-	d := &Daemon{Namespace: ns, Binary: filepath.Join(string(l.Binaries), program), Socket: filepath.Join(l.Dir, ns.Name+"-"+node+".sock")}
+	d := &Daemon{Namespace: ns, Binary: l.Binaries.Path(program), Socket: filepath.Join(l.Dir, ns.Name+"-"+node+".sock")}
 	d.Flags = slices.Concat([]string{"--admin", d.Socket, "--fabric", l.Fabric(node)}, flags)
 	return d
 }
 
 // Gateway starts a gateway in a new namespace. Its uplink, up0, is cabled to the
-// LAN's port of the gateway's name. Whom it admits is up to flags.
+// LAN's port of the gateway's name. The flags say which hosts it admits.
 func (l *Lab) Gateway(name string, flags ...string) (*Daemon, error) {
+	return l.GatewayFrom(l.Binaries, name, flags...)
+}
+
+// GatewayFrom is Gateway with other binaries, such as those of BuildRelease.
+func (l *Lab) GatewayFrom(binaries Binaries, name string, flags ...string) (*Daemon, error) {
 	ns, err := l.Namespace(name)
 	if err != nil {
 		return nil, err
@@ -39,16 +44,23 @@ func (l *Lab) Gateway(name string, flags ...string) (*Daemon, error) {
 		return nil, err
 	}
 	d := ns.Daemon("eoibgw", name, slices.Concat([]string{"--uplink", "up0", "--name", name}, flags)...)
+	d.Binary = binaries.Path("eoibgw")
 	return d, d.Launch()
 }
 
 // Host starts an agent in a new namespace.
 func (l *Lab) Host(name string, flags ...string) (*Daemon, error) {
+	return l.HostFrom(l.Binaries, name, flags...)
+}
+
+// HostFrom is Host with other binaries, such as those of BuildRelease.
+func (l *Lab) HostFrom(binaries Binaries, name string, flags ...string) (*Daemon, error) {
 	ns, err := l.Namespace(name)
 	if err != nil {
 		return nil, err
 	}
 	d := ns.Daemon("eoibhost", name, slices.Concat([]string{"--hostname", name}, flags)...)
+	d.Binary = binaries.Path("eoibhost")
 	return d, d.Launch()
 }
 

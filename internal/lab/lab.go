@@ -5,7 +5,6 @@ package lab
 
 import (
 	"errors"
-	"fmt"
 	"net/netip"
 	"os"
 	"os/exec"
@@ -14,21 +13,10 @@ import (
 	"sync"
 )
 
-// Binaries is a directory that holds eoibgw and eoibhost.
-type Binaries string
-
-// Build compiles the daemons into dir, with the given flags of go build.
-func Build(dir string, flags ...string) (Binaries, error) {
-	args := slices.Concat([]string{"build", "-o", dir + "/"}, flags, []string{"eoib/cmd/..."})
-	if out, err := exec.Command("go", args...).CombinedOutput(); err != nil {
-		return "", fmt.Errorf("build the daemons: %w: %s", err, out)
-	}
-	return Binaries(dir), nil
-}
-
 // Lab is one network, and everything that was made for it. Its methods are safe
 // for concurrent use.
 type Lab struct {
+	// Binaries are the daemons that start unless the caller names others.
 	Binaries Binaries
 	// Dir holds sockets, logs and whatever else the caller needs.
 	Dir string
@@ -42,13 +30,14 @@ type Lab struct {
 
 // New returns a lab with a LAN and nothing on it.
 func New(binaries Binaries) (*Lab, error) {
-	// In memory, so that the subnet's rings never wait for a disk.
+	// The directory is on a tmpfs, so that the simulated fabric never waits for a disk.
 	dir, err := os.MkdirTemp("/dev/shm", "eoib-")
 	if err != nil {
 		return nil, err
 	}
 	l := &Lab{Binaries: binaries, Dir: dir}
-	if l.LAN, err = l.Namespace("lan"); err == nil {
+	l.LAN, err = l.Namespace("lan")
+	if err == nil {
 		err = l.LAN.IP("link add br0 address 02:00:00:00:00:01 type bridge mcast_snooping 0")
 	}
 	if err == nil {

@@ -28,7 +28,7 @@ func (l *Lab) Namespace(name string) (*Namespace, error) {
 	return ns, ns.IP("link set lo up")
 }
 
-// Here returns the namespace that the caller is in, where real ports are.
+// Here returns the namespace that the caller is in. The machine's real fabric ports are there.
 func (l *Lab) Here() (*Namespace, error) { return l.name("here", "attach", strconv.Itoa(os.Getpid())) }
 
 func (l *Lab) name(name, verb string, args ...string) (*Namespace, error) {
@@ -110,12 +110,14 @@ func (ns *Namespace) Do(f func() error) error {
 	if err != nil {
 		return errors.Join(err, home.Close())
 	}
-	if err = netns.Set(there); err == nil {
+	err = netns.Set(there)
+	if err == nil {
 		err = f()
 	}
 	back := netns.Set(home)
+	// A thread that is stuck in the namespace stays locked, so that Go ends it with the goroutine.
 	if back == nil {
-		runtime.UnlockOSThread() // else the thread ends with the goroutine
+		runtime.UnlockOSThread()
 	}
 	return errors.Join(err, back, home.Close(), there.Close())
 }

@@ -25,13 +25,17 @@ func (ns *Namespace) Start(args ...string) (*Process, error) {
 	return ns.lab.Start(ns.Command(args...))
 }
 
-// Start starts cmd, and keeps its output. It ends with the lab at the latest.
+// Start starts cmd, and keeps its output for Log, except a standard error that cmd
+// already directs elsewhere. Close kills the process if it still runs.
 func (l *Lab) Start(cmd *exec.Cmd) (*Process, error) {
 	log, err := os.CreateTemp(l.Dir, "*.log")
 	if err != nil {
 		return nil, err
 	}
-	cmd.Stdout, cmd.Stderr = log, log
+	cmd.Stdout = log
+	if cmd.Stderr == nil {
+		cmd.Stderr = log
+	}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	if err := errors.Join(cmd.Start(), log.Close()); err != nil {
 		return nil, err

@@ -20,7 +20,9 @@ func (u Usage) MiB() float64 { return float64(u.Resident) / (1 << 20) }
 // Usage measures a running process.
 func (p *Process) Usage() (Usage, error) {
 	var cpu unix.Timespec
-	const schedulerClock = 2 // of the process's CPU clocks, the exact one
+	// Linux names a process's CPU clock by its inverted PID and a kind. The scheduler's
+	// kind counts nanoseconds, where the others count ticks.
+	const schedulerClock = 2
 	if err := unix.ClockGettime(int32(^p.PID()<<3|schedulerClock), &cpu); err != nil {
 		return Usage{}, err
 	}
