@@ -12,14 +12,13 @@ import (
 	"strconv"
 	"strings"
 	"time"
-	"unicode"
-	"unicode/utf8"
 
 	"go.uber.org/zap"
 
 	"eoib/ctrlproto"
 	"eoib/eth"
 	"eoib/ib"
+	"eoib/internal/printable"
 	"eoib/mactable"
 )
 
@@ -104,7 +103,7 @@ func isHostPort(s string) bool {
 
 // CheckName tells whether s can name a network, a gateway or a host.
 func CheckName(s string) error {
-	if s == "" || len(s) > ctrlproto.MaxNameLen || !utf8.ValidString(s) || strings.ContainsFunc(s, func(r rune) bool { return !unicode.IsPrint(r) }) {
+	if s == "" || len(s) > ctrlproto.MaxNameLen || !printable.Is(s) {
 		return fmt.Errorf("%q is not a name: want 1 to %d bytes of printable text", s, ctrlproto.MaxNameLen)
 	}
 	return nil

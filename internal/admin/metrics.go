@@ -12,6 +12,7 @@ import (
 	"golang.org/x/net/netutil"
 
 	"eoib/internal/fabric"
+	"eoib/internal/printable"
 )
 
 // maxScrapers keeps the metrics address from using up the daemon's descriptors.
@@ -129,7 +130,7 @@ func (s scrape) addCounts(m metric, owner string, counts Counts) {
 
 func (s scrape) add(m metric, value float64, labels ...string) {
 	for i, label := range labels {
-		labels[i] = strings.ToValidUTF8(label, "\uFFFD")
+		labels[i] = printable.Escape(label) // the library panics on invalid UTF-8
 	}
 	s <- prometheus.MustNewConstMetric(m.desc, m.kind, value, labels...)
 }

@@ -108,7 +108,7 @@ func TestMetrics(t *testing.T) {
 		`eoib_filtered_total{interface="eoib0",reason="own_echo"} 9`,
 		`eoib_members{interface="eoib0"} 3`,
 		`eoib_macs{interface="eoib0"} 4`,
-		`eoib_gateway_info{gateway="a\"\n` + "\uFFFD" + `",interface="eoib0",network="default"} 1`,
+		`eoib_gateway_info{gateway="a\"\\u000a` + "\uFFFD" + `",interface="eoib0",network="default"} 1`,
 		`eoib_gateway_last_reply_seconds{interface="eoib0"} 0.125`,
 		`eoib_port_active{port="mlx5_0:1"} 1`,
 		`eoib_port_statistics_total{name="symbol_error",port="mlx5_0:1"} 5`,
@@ -159,7 +159,7 @@ func TestWatchdogIsFedOnlyWhileTheDaemonAnswers(t *testing.T) {
 		}
 	}
 
-	const feed = "WATCHDOG=1\nSTATUS=refused: not listed READY=0"
+	const feed = "WATCHDOG=1\nSTATUS=refused: not listed\\u000aREADY=0"
 	daemon := gated{troubledHost(), make(chan struct{})}
 	served := admintest.Serve(t, admin.HostRole, daemon)
 	expect("READY=1")

@@ -2,11 +2,12 @@ package admin
 
 import (
 	"context"
-	"strings"
 	"time"
 
 	"github.com/coreos/go-systemd/v22/daemon"
 	"go.uber.org/zap"
+
+	"eoib/internal/printable"
 )
 
 // statusInterval is how stale the line in systemctl status can be.
@@ -50,5 +51,5 @@ func (h Health) line() string {
 	if h.Detail == "" {
 		return string(h.State)
 	}
-	return string(h.State) + ": " + strings.Join(strings.Fields(strings.ToValidUTF8(h.Detail, "?")), " ")
+	return string(h.State) + ": " + printable.Escape(h.Detail)
 }

@@ -154,7 +154,7 @@ func TestPrint(t *testing.T) {
 		"Out ::ffff:198.51.100.1 QPN 17 > ::ffff:198.51.100.2 QPN 18, SL 0, length 77: EoIB " + udp,
 		"Out fe80::a LID 2 QPN 17 > ff12::1 MLID 0xc001, SL 0, length 64: EoIB " + arp,
 		"In  fe80::b LID 3 QPN 72 > multicast, SL 0, length 64: EoIB " + arp,
-		"In  fe80::b LID 3 QPN 72 > ff12::2 MLID 0xc002, SL 0, length 11: hello\uFFFD[2J\uFFFD",
+		"In  fe80::b LID 3 QPN 72 > ff12::2 MLID 0xc002, SL 0, length 11: hello\\u001b[2J\\u000a",
 		"In  LID 3 QPN 72 > LID 2 QPN 17, SL 0, length 54: EoIB id 7 segment 0 (more), " + udp,
 		"In  LID 3 QPN 72 > LID 2 QPN 17, SL 0, length 27: EoIB id 7 segment 1 (last)",
 	})

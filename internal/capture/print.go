@@ -5,11 +5,11 @@ import (
 	"fmt"
 	"io"
 	"strings"
-	"unicode"
 
 	"github.com/google/gopacket/pcapgo"
 
 	"eoib/ib"
+	"eoib/internal/printable"
 )
 
 // Print reads what Stream writes, and writes a line for each packet as it
@@ -40,18 +40,10 @@ func Print(r io.Reader, w io.Writer, describe func(payload []byte) string) error
 		default:
 			line = rec.headline() + describe(rec.Payload)
 		}
-		if _, err := fmt.Fprintln(w, info.Timestamp.Local().Format("15:04:05.000000"), strings.Map(printable, line)); err != nil {
+		if _, err := fmt.Fprintln(w, info.Timestamp.Local().Format("15:04:05.000000"), printable.Escape(line)); err != nil {
 			return fmt.Errorf("print the capture: %w", err)
 		}
 	}
-}
-
-// printable keeps text from the network from driving a terminal.
-func printable(r rune) rune {
-	if unicode.IsPrint(r) {
-		return r
-	}
-	return unicode.ReplacementChar
 }
 
 func (r *record) headline() string {

@@ -8,6 +8,8 @@ import (
 
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
+
+	"eoib/internal/printable"
 )
 
 // Each message may be logged logBurst times in a logWindow, and after that one
@@ -68,6 +70,6 @@ func newLog(to io.Writer, format logFormat, level zap.AtomicLevel) *zap.Logger {
 type oneLine struct{ to io.Writer }
 
 func (o oneLine) Write(entry []byte) (int, error) {
-	_, err := io.WriteString(o.to, printable(strings.TrimSuffix(string(entry), "\n"))+"\n")
+	_, err := io.WriteString(o.to, printable.Escape(strings.TrimSuffix(string(entry), "\n"))+"\n")
 	return len(entry), err
 }

@@ -7,35 +7,19 @@ import (
 	"strings"
 	"text/tabwriter"
 	"time"
-	"unicode"
-	"unicode/utf16"
 
 	"eoib/internal/admin"
+	"eoib/internal/printable"
 )
 
 // maxErrorLen is the most characters of an error, which may quote a huge value.
 const maxErrorLen = 1000
 
-// terminal is where commands write. All text passes through printable, since
-// names come from the network.
+// terminal is where commands write. It escapes all text, since names come
+// from the network.
 type terminal struct {
 	role           string
 	stdout, stderr io.Writer
-}
-
-// printable escapes what a terminal would act on, in a form that is valid JSON too.
-func printable(s string) string {
-	var b strings.Builder
-	for _, r := range s {
-		if unicode.IsPrint(r) {
-			b.WriteRune(r)
-			continue
-		}
-		for _, unit := range utf16.AppendRune(nil, r) {
-			fmt.Fprintf(&b, `\u%04x`, unit)
-		}
-	}
-	return b.String()
 }
 
 func (t *terminal) complain(err error) {
@@ -43,13 +27,13 @@ func (t *terminal) complain(err error) {
 	if len(text) > maxErrorLen {
 		text = []rune(string(text[:maxErrorLen/2]) + "..." + string(text[len(text)-maxErrorLen/2:]))
 	}
-	fmt.Fprintf(t.stderr, "%s: %s\n", t.role, printable(string(text)))
+	fmt.Fprintf(t.stderr, "%s: %s\n", t.role, printable.Escape(string(text)))
 }
 
 func (t *terminal) println(lines ...string) error {
 	var b strings.Builder
 	for _, line := range lines {
-		b.WriteString(printable(line) + "\n")
+		b.WriteString(printable.Escape(line) + "\n")
 	}
 	_, err := io.WriteString(t.stdout, b.String())
 	return err
@@ -69,7 +53,7 @@ func aligned(rows [][]string) []string {
 	columns := tabwriter.NewWriter(&b, 0, 0, 2, ' ', 0)
 	for _, row := range rows {
 		for i, cell := range row {
-			row[i] = printable(cell)
+			row[i] = printable.Escape(cell)
 		}
 		fmt.Fprintln(columns, strings.Join(row, "\t"))
 	}
