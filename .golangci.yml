@@ -41,8 +41,8 @@ linters:
         contract:
           files: ["**/internal/fabric/*.go", "**/internal/fabric/sa/*.go", "!$test"]
           list-mode: lax
-          allow: [eoib/ib, eoib/internal/fabric/clib]
-          deny: [{pkg: eoib/, desc: the fabric contract and the SA client know only ib}]
+          allow: [eoib/ib, eoib/internal/fabric$, eoib/internal/fabric/clib]
+          deny: [{pkg: eoib/, desc: the fabric contract knows only ib and the SA client only ib and the contract}]
         fabrics:
           files: ["**/internal/fabric/*/*.go", "!$test"]
           list-mode: lax

@@ -54,7 +54,7 @@ func examine(o Options) *patient {
 	p.sa, p.close = client, func() { _ = client.Close() }
 	if port, err := client.Port(); err == nil {
 		p.attrs = &fabric.Attrs{
-			State: fabric.State(port.State.String()), Link: fabric.InfiniBand,
+			State: port.State, Link: fabric.InfiniBand,
 			LID: port.LID, LMC: port.LMC, SMLID: port.SMLID, GID: port.GID, PKeys: port.PKeys,
 		}
 	}

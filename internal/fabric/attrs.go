@@ -25,6 +25,31 @@ const (
 	Active State = "active"
 )
 
+// StateCode is a port's state as libibverbs, libibumad and sysfs number it.
+type StateCode uint32
+
+// The codes of a port that has a link.
+const (
+	CodeInit StateCode = iota + 2
+	CodeArmed
+	CodeActive
+	CodeActiveDefer // active, and riding out a brief error of the link
+)
+
+// State returns the state that c stands for. An unknown code counts as Down.
+func (c StateCode) State() State {
+	switch c {
+	case CodeInit:
+		return Init
+	case CodeArmed:
+		return Armed
+	case CodeActive, CodeActiveDefer:
+		return Active
+	default:
+		return Down
+	}
+}
+
 // LinkLayer is what a port's cable carries.
 type LinkLayer string
 

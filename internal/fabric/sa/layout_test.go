@@ -20,7 +20,6 @@ func TestLayoutsMatchTheHeaders(t *testing.T) {
 		"UMAD_METHOD_GET": uint64(methodGet), "UMAD_METHOD_SET": uint64(methodSet),
 		"UMAD_SA_METHOD_DELETE": uint64(methodDelete), "UMAD_METHOD_RESP_MASK": uint64(methodResponse),
 		"UMAD_SA_ATTR_PATH_REC": uint64(attrPath), "UMAD_SA_ATTR_MCMEMBER_REC": uint64(attrMember),
-		"IBV_PORT_DOWN": uint64(Down), "IBV_PORT_INIT": uint64(Init), "IBV_PORT_ARMED": uint64(Armed), "IBV_PORT_ACTIVE": uint64(Active),
 	}
 	for structure, offsets := range map[string]map[string]uint64{
 		"umad_sa_packet": {

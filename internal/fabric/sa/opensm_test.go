@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"eoib/ib"
-	"eoib/internal/fabric/sa"
+	"eoib/internal/fabric"
 	"eoib/internal/testenv/ibsim"
 )
 
@@ -160,7 +160,7 @@ func TestPaths(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := ibsim.Start(t, cfg)
 			a, peer := startProcess(t, s, ibsim.A), startProcess(t, s, ibsim.B).port()
-			if peer.Name() != ibsim.Device+":1" || peer.State != sa.Active || peer.GID != cfg.Prefix.GID(ibsim.B.GUID()) ||
+			if peer.Name() != ibsim.Device+":1" || peer.State != fabric.Active || peer.GID != cfg.Prefix.GID(ibsim.B.GUID()) ||
 				peer.LMC != cfg.LMC || !peer.SMLID.IsUnicast() || !slices.Contains(peer.PKeys, ib.DefaultPKey) {
 				t.Errorf("the port is %+v", peer)
 			}

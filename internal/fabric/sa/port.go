@@ -4,38 +4,15 @@ import (
 	"fmt"
 
 	"eoib/ib"
+	"eoib/internal/fabric"
 )
-
-// State is a port's state, in the code of the InfiniBand specification.
-type State uint8
-
-// The states of a port, in the order it passes them.
-const (
-	Down State = iota + 1
-	Init
-	Armed
-	Active
-)
-
-func (s State) String() string {
-	switch s {
-	case Init:
-		return "initializing"
-	case Armed:
-		return "armed"
-	case Active:
-		return "active"
-	default:
-		return "down"
-	}
-}
 
 // Port is a port as libibumad sees it at one moment.
 type Port struct {
 	Device     string
 	Number     int
 	InfiniBand bool // and not Ethernet
-	State      State
+	State      fabric.State
 	LID        ib.LID
 	LMC        uint8
 	SMLID      ib.LID
@@ -50,7 +27,7 @@ func (p Port) Name() string { return fmt.Sprintf("%s:%d", p.Device, p.Number) }
 // routeToSA returns the way to the subnet administrator, which lives with the
 // subnet manager in the default partition.
 func (p Port) routeToSA(global bool) (ib.Route, ib.PKeyIndex, error) {
-	if p.State != Active || !p.SMLID.IsUnicast() {
+	if p.State != fabric.Active || !p.SMLID.IsUnicast() {
 		return ib.Route{}, 0, fmt.Errorf("the port is %s with subnet manager LID %d; check the cable, and that a subnet manager such as opensm runs", p.State, p.SMLID)
 	}
 	route := ib.Route{LID: p.SMLID, SL: p.SMSL, Global: global}

@@ -15,6 +15,7 @@ import (
 	"pgregory.net/rapid"
 
 	"eoib/ib"
+	"eoib/internal/fabric"
 )
 
 // These tests cover what OpenSM on ibsim cannot be made to do on demand.
@@ -40,7 +41,7 @@ type script struct {
 }
 
 func (s *script) port() (Port, error) {
-	return Port{State: Active, SMLID: s.smLID, SMSL: 2, GID: ib.SubnetPrefix(0xFEC0 << 48).GID(9), PKeys: ib.PKeyTable{0x8005, 0x7FFF}}, nil
+	return Port{State: fabric.Active, SMLID: s.smLID, SMSL: 2, GID: ib.SubnetPrefix(0xFEC0 << 48).GID(9), PKeys: ib.PKeyTable{0x8005, 0x7FFF}}, nil
 }
 
 func (s *script) send(to ib.Route, key ib.PKeyIndex, mad [madSize]byte, _ time.Duration) error {

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"eoib/ib"
+	"eoib/internal/fabric"
 	"eoib/internal/fabric/clib"
 )
 
@@ -164,7 +165,7 @@ func (u *umad) port() (Port, error) {
 		Device:     u.device,
 		Number:     int(c.number),
 		InfiniBand: unix.ByteSliceToString(c.linkLayer[:]) != "Ethernet",
-		State:      State(c.state),
+		State:      fabric.StateCode(c.state).State(),
 		LID:        ib.LID(c.lid),
 		LMC:        uint8(c.lmc),
 		SMLID:      ib.LID(c.smLID),

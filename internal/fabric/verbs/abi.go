@@ -166,11 +166,7 @@ type cCompletion struct {
 const (
 	nodeAdapter = 1
 
-	portInit        = 2
-	portArmed       = 3
-	portActive      = 4
-	portActiveDefer = 5
-	portNeedsGRH    = 1 << 0
+	portNeedsGRH = 1 << 0
 
 	gidRoCEv2 = 2
 

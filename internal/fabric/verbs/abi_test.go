@@ -6,6 +6,7 @@ import (
 	"testing"
 	"unsafe"
 
+	"eoib/internal/fabric"
 	"eoib/internal/fabric/clib/layout"
 )
 
@@ -36,7 +37,8 @@ func TestLayoutsMatchTheHeaders(t *testing.T) {
 
 			"sizeof(struct ibv_grh)": grhSize, "offsetof(struct ibv_grh, sgid)": grhSource, "offsetof(struct ibv_grh, dgid)": grhDestination,
 			"IBV_NODE_CA": nodeAdapter, "IBV_GID_TYPE_ROCE_V2": gidRoCEv2, "IBV_QPF_GRH_REQUIRED": portNeedsGRH,
-			"IBV_PORT_INIT": portInit, "IBV_PORT_ARMED": portArmed, "IBV_PORT_ACTIVE": portActive, "IBV_PORT_ACTIVE_DEFER": portActiveDefer,
+			"IBV_PORT_INIT": uint64(fabric.CodeInit), "IBV_PORT_ARMED": uint64(fabric.CodeArmed),
+			"IBV_PORT_ACTIVE": uint64(fabric.CodeActive), "IBV_PORT_ACTIVE_DEFER": uint64(fabric.CodeActiveDefer),
 			"128 << IBV_MTU_1024": uint64(mtuOf(3)), "128 << IBV_MTU_4096": uint64(mtuOf(5)),
 
 			"IBV_EVENT_CQ_ERR": eventCQError, "IBV_EVENT_QP_FATAL": eventQPFatal, "IBV_EVENT_QP_REQ_ERR": eventQPRequest,

@@ -35,7 +35,7 @@ func (p *port) attrs() (fabric.Attrs, error) {
 		return fabric.Attrs{}, err
 	}
 	attrs := fabric.Attrs{
-		State:    stateOf(c.state),
+		State:    fabric.StateCode(c.state).State(),
 		Link:     p.info.Link,
 		GID:      src.gid,
 		MTU:      mtuOf(c.activeMTU),

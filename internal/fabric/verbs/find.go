@@ -46,7 +46,7 @@ func Ports() []PortInfo {
 			if sysfs(dir, "link_layer") == "Ethernet" {
 				link = fabric.RoCE
 			}
-			ports = append(ports, PortInfo{device, number, link, stateOf(sysfsCode(dir, "state"))})
+			ports = append(ports, PortInfo{device, number, link, fabric.StateCode(sysfsCode(dir, "state")).State()})
 		}
 	}
 	slices.SortFunc(ports, func(a, b PortInfo) int {
@@ -66,19 +66,6 @@ func sysfsCode(dir, name string) uint32 {
 	digits, _, _ := strings.Cut(sysfs(dir, name), ":")
 	code, _ := strconv.ParseUint(digits, 10, 32)
 	return uint32(code)
-}
-
-func stateOf(code uint32) fabric.State {
-	switch code {
-	case portInit:
-		return fabric.Init
-	case portArmed:
-		return fabric.Armed
-	case portActive, portActiveDefer:
-		return fabric.Active
-	default:
-		return fabric.Down
-	}
 }
 
 // choose picks the only port that o allows, or else the only active one.
