@@ -77,14 +77,17 @@ func (l *lane) pass(length int) []byte {
 // outLane is a sender's end.
 type outLane struct {
 	lane
-	depth    uint64
-	mailbox  *mailbox
-	bell     doorbell
-	released uint64 // as last seen
-	rung     uint64 // the value of mailbox.armed that was last answered
-	overruns uint64 // not yet reported
-	writing  bool   // between begin and publish
-	orphan   bool   // the receiver is gone
+	store     *store
+	allocated int   // bytes of ring that the file system has given room
+	growErr   error // why a record was lost since begin
+	depth     uint64
+	mailbox   *mailbox
+	bell      doorbell
+	released  uint64 // as last seen
+	rung      uint64 // the value of mailbox.armed that was last answered
+	overruns  uint64 // not yet reported
+	writing   bool   // between begin and publish
+	orphan    bool   // the receiver is gone
 	impairment
 }
 
@@ -93,8 +96,12 @@ func makeLane(s *store, from qpID, to qpRow) (*outLane, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer f.Close() //nolint:errcheck // nothing is written through it
-	l := &outLane{depth: uint64(to.depth), mailbox: &s.shared.mailboxes[to.mailbox]}
+	defer f.Close() //nolint:errcheck // the file is shared memory, with nothing to flush
+	// Writing the empty header allocates it, or fails without a signal.
+	if _, err := f.Write(make([]byte, sizeOf[laneHeader]())); err != nil {
+		return nil, s.explainFull(err)
+	}
+	l := &outLane{store: s, depth: uint64(to.depth), mailbox: &s.shared.mailboxes[to.mailbox]}
 	if l.bell, err = openDoorbell(s.bellPath(to.id)); err != nil {
 		return nil, err
 	}
@@ -117,7 +124,7 @@ func (l *outLane) close() {
 }
 
 func (l *outLane) begin() {
-	l.writing = true
+	l.writing, l.growErr = true, nil
 	if l.released = l.shared.released.Load(); l.released == l.count && l.offset != 0 {
 		l.offset = 0
 		l.shared.restart.Store(l.count)
@@ -131,11 +138,31 @@ func (l *outLane) write(r *record, head, payload []byte) {
 			return
 		}
 	}
+	if end := l.offset + recordLen + int(r.length); end > l.allocated && !l.grow(end) {
+		return
+	}
 	*overlay[record](l.ring[l.offset:]) = *r
 	to := l.pass(int(r.length))
 	// The receiver's core last had these lines. The next record is likely as long.
 	prefetchForWrite(l.ring[l.offset:][:recordLen+len(to)])
 	copy(to[copy(to, head):], payload)
+}
+
+// grow has the file system allocate the ring up to end, by writing to each page
+// that no record has reached yet. If it cannot, it sets growErr.
+func (l *outLane) grow(end int) bool {
+	if l.growErr != nil {
+		return false
+	}
+	l.growErr = l.store.catchFull(func() error {
+		page := os.Getpagesize()
+		for l.allocated < end {
+			l.ring[l.allocated] = 0
+			l.allocated += page - (sizeOf[laneHeader]()+l.allocated)%page
+		}
+		return nil
+	})
+	return l.growErr == nil
 }
 
 // publish stores and then looks at armed, while a receiver arms and then polls,
@@ -161,7 +188,7 @@ type inLane struct {
 }
 
 // takeLane fails with io.ErrUnexpectedEOF if the sender has not finished the file.
-func takeLane(path string, depth uint32) (lane, error) {
+func takeLane(s *store, path string, depth uint32) (lane, error) {
 	f, err := os.OpenFile(path, os.O_RDWR, 0)
 	if err != nil {
 		return lane{}, err
@@ -178,7 +205,12 @@ func takeLane(path string, depth uint32) (lane, error) {
 	if err != nil {
 		return lane{}, err
 	}
-	if err := os.Remove(path); err != nil {
+	// A released sender leaves the header unallocated until its first record.
+	err = s.catchFull(func() error {
+		l.shared.released.Store(0)
+		return os.Remove(path)
+	})
+	if err != nil {
 		l.unmap()
 		return lane{}, err
 	}

@@ -97,8 +97,9 @@ func (q *qp) register() (err error) {
 			return err
 		}
 		q.mailbox = &s.shared.mailboxes[q.row.mailbox]
-		q.earlierOverruns, q.newLanes = q.mailbox.overruns.Load(), q.mailbox.newLanes.Load()
-		q.arms = q.mailbox.armed.Load() // senders may answer a number that a former owner left
+		// Adding 0 is a write, which makes the file system allocate the mailbox now.
+		q.earlierOverruns, q.newLanes = q.mailbox.overruns.Add(0), q.mailbox.newLanes.Add(0)
+		q.arms = q.mailbox.armed.Add(0) // senders may have answered a number that a former owner left
 		return nil
 	})
 }

@@ -67,6 +67,10 @@ func (q *qp) Post(sends []ib.Send) error {
 	}
 	for _, l := range q.writing {
 		l.publish()
+		if l.growErr != nil {
+			q.fail(l.growErr)
+			err = q.err
+		}
 	}
 	q.writing = q.writing[:0]
 	q.unreaped += len(sends)

@@ -9,6 +9,9 @@
 // No process ever waits for another, so one that is killed or stopped holds up
 // nobody. What a dead process leaves is removed when any QP next opens or closes.
 //
+// The files grow with use. A call that finds their file system full fails with
+// an error that names the directory, and works again once there is room.
+//
 // The one copy in Post stands for the adapter's DMA. Unlike an adapter, a QP
 // allocates and makes system calls when it first meets another, and it holds
 // RecvDepth datagrams for each sender, not for all together.

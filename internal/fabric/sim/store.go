@@ -90,14 +90,23 @@ func openStore(dir string) (_ *store, err error) {
 	}
 	if err != nil {
 		_ = s.file.Close()
-		return nil, err
+		return nil, s.explainFull(err)
 	}
 	s.shared = overlay[subnetFile](s.memory)
-	if s.shared.layout.CompareAndSwap(0, layoutVersion); s.shared.layout.Load() != layoutVersion {
+	if err := s.use(s.checkLayout); err != nil {
 		_ = s.close()
-		return nil, errors.New("its subnet file is not this release's; stop its users and remove the directory")
+		return nil, err
 	}
 	return s, nil
+}
+
+// checkLayout marks a new subnet file with layoutVersion, and refuses any other mark.
+func (s *store) checkLayout() error {
+	s.shared.layout.CompareAndSwap(0, layoutVersion)
+	if s.shared.layout.Load() != layoutVersion {
+		return errors.New("its subnet file is not this release's; stop its users and remove the directory")
+	}
+	return nil
 }
 
 func (s *store) openFile() (*os.File, error) {
@@ -119,14 +128,15 @@ func (s *store) close() error {
 	return errors.Join(unix.Munmap(s.memory), s.file.Close())
 }
 
-// use runs f unless the store is closed. Calls do not nest.
+// use runs f, which may access the subnet file, unless the store is closed. Calls
+// do not nest.
 func (s *store) use(f func() error) error {
 	s.mapped.RLock()
 	defer s.mapped.RUnlock()
 	if s.closed {
 		return os.ErrClosed
 	}
-	return f()
+	return s.catchFull(f)
 }
 
 func (s *store) version() version { return version(s.shared.current.Load()) }
