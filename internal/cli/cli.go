@@ -59,14 +59,18 @@ func execute[C any, P Config[C]](ctx context.Context, role Role[C], args []strin
 	if len(args) == 0 || args[0] == "help" {
 		args = append(args[min(1, len(args)):], "--help")
 	}
+	complain := t.complain
+	if args[0] == "run" {
+		complain = t.complainOrGiveUp
+	}
 	line, err := parser.Parse(args)
 	if err != nil {
-		t.complain(fmt.Errorf("%w (see %s --help)", err, role.Name))
+		complain(fmt.Errorf("%w (see %s --help)", err, role.Name))
 		return exitUsage
 	}
 	if err := line.Run(); err != nil {
 		if !errors.Is(err, errReported) {
-			t.complain(err)
+			complain(err)
 		}
 		return exitFailure
 	}

@@ -9,6 +9,8 @@ import (
 	"github.com/alecthomas/kong"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
+
+	"eoib/internal/logqueue"
 )
 
 type runCommand[C any, P Config[C]] struct {
@@ -25,25 +27,20 @@ func (c *runCommand[C, P]) Run(ctx context.Context, t *terminal, line *kong.Cont
 	signal.Notify(hangups, syscall.SIGHUP)
 	defer signal.Stop(hangups)
 
-	level := zap.NewAtomicLevel()
-	var log *zap.Logger
-	load := func() (config C, err error) {
-		if err := c.Options.load(c.role.Default(), c.File, line); err != nil {
-			return config, err
-		}
-		if log == nil {
-			log = newLog(t.stderr, c.Options.Log.Format, level)
-		}
-		level.SetLevel(zapcore.Level(c.Options.Log.Level))
-		c.Options.shared().Log = log
-		return c.Options.Role, nil
-	}
-	config, err := load()
-	if err != nil {
+	if err := c.Options.load(c.role.Default(), c.File, line); err != nil {
 		return err
 	}
-	format := c.Options.Log.Format
+	format, level := c.Options.Log.Format, zap.NewAtomicLevel()
+	log, stopLog := logqueue.Wrap(newLog(t.stderr, format, level))
+	defer stopLog()
+	// apply puts the loaded log level in force, and returns the role's settings.
+	apply := func() C {
+		level.SetLevel(zapcore.Level(c.Options.Log.Level))
+		c.Options.shared().Log = log
+		return c.Options.Role
+	}
 
+	config := apply()
 	reloads, stopped := make(chan C), make(chan error, 1)
 	go func() { stopped <- c.role.Run(ctx, config, reloads) }()
 	var next C
@@ -51,10 +48,10 @@ func (c *runCommand[C, P]) Run(ctx context.Context, t *terminal, line *kong.Cont
 	for {
 		select {
 		case <-hangups:
-			if loaded, err := load(); err != nil {
+			if err := c.Options.load(c.role.Default(), c.File, line); err != nil {
 				log.Error("not reloading; the old settings stay", zap.Error(err))
 			} else {
-				next, offer = loaded, reloads
+				next, offer = apply(), reloads
 			}
 		case offer <- next:
 			offer = nil

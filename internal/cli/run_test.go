@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"strings"
 	"syscall"
@@ -75,6 +76,29 @@ func TestFatalErrorIsOneLineInTheLogsFormat(t *testing.T) {
 	var entry struct{ Level, Error string }
 	if err := json.Unmarshal([]byte(got.stderr), &entry); err != nil || got.status != exitFailure || entry.Error != "no\nport" || entry.Level != "error" {
 		t.Errorf("%+v: %v", got, err)
+	}
+}
+
+func TestDaemonGoesOnAndExitsWhileNobodyReadsItsLog(t *testing.T) {
+	role := hostRole
+	role.Run = func(_ context.Context, config vnic.Config, _ <-chan vnic.Config) error {
+		config.Log.Info("joined")
+		return errors.New("no port")
+	}
+	for line, want := range map[string]int{"run": exitFailure, "run --log-format json": exitFailure, "run --mtu 1": exitFailure, "run --colour": exitUsage} {
+		t.Run(line, func(t *testing.T) {
+			t.Parallel()
+			unread, stderr := io.Pipe()
+			defer unread.Close() //nolint:errcheck // it never fails
+			status := make(chan int, 1)
+			go func() { status <- execute(t.Context(), role, strings.Fields(line), io.Discard, stderr) }()
+			select {
+			case got := <-status:
+				wantEqual(t, got, want)
+			case <-time.After(testenv.Patience):
+				t.Error("the daemon is stuck")
+			}
+		})
 	}
 }
 

@@ -30,6 +30,20 @@ func (t *terminal) complain(err error) {
 	fmt.Fprintf(t.stderr, "%s: %s\n", t.role, printable.Escape(string(text)))
 }
 
+// complainOrGiveUp is complain for a daemon, which must exit even if its standard
+// error is a full pipe. The write that it gives up on ends with the process.
+func (t *terminal) complainOrGiveUp(err error) {
+	written := make(chan struct{})
+	go func() {
+		defer close(written)
+		t.complain(err)
+	}()
+	select {
+	case <-written:
+	case <-time.After(time.Second):
+	}
+}
+
 func (t *terminal) println(lines ...string) error {
 	var b strings.Builder
 	for _, line := range lines {
