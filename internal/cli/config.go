@@ -8,10 +8,9 @@ import (
 
 	"github.com/alecthomas/kong"
 
+	"eoib/internal/tomlfile"
 	"eoib/settings"
 )
-
-const maxConfigLen = 16 << 20
 
 // options is all that a config file, or the flags of run, can set.
 type options[C any, P Config[C]] struct {
@@ -22,19 +21,18 @@ type options[C any, P Config[C]] struct {
 func (o *options[C, P]) shared() *settings.Common { return P(&o.Role).Shared() }
 
 // load sets o to the defaults, then lays the file over them if there is one, and
-// then the flags. Those are the parsed command line, whose grammar holds o.
+// then the flags, and checks the result. For run, kong has bound the flags to the
+// fields of o, so applying them writes there.
 func (o *options[C, P]) load(defaults C, path string, flags *kong.Context) error {
 	*o = options[C, P]{Role: defaults, Log: defaultLogOptions}
-	var file *document
+	var file *tomlfile.Document
 	if path != "" {
-		text, err := settings.ReadText(path, maxConfigLen)
-		if err != nil {
-			return fmt.Errorf("read the config file: %w", err)
-		}
-		if file, err = decode(path, text, o); err != nil {
+		var err error
+		if file, err = tomlfile.Read(path, o); err != nil {
 			return err
 		}
-		// A service and the shell that checks its file have different directories.
+		// A relative key file is beside the config file, so that the service and
+		// check-config find the same one whatever their working directories.
 		if keyFile := &o.shared().KeyFile; *keyFile != "" && !filepath.IsAbs(*keyFile) {
 			*keyFile = filepath.Join(filepath.Dir(path), *keyFile)
 		}
@@ -50,7 +48,7 @@ func (o *options[C, P]) load(defaults C, path string, flags *kong.Context) error
 	case slices.ContainsFunc(flags.Path, func(p *kong.Path) bool { return p.Flag != nil && p.Flag.Name == fault.Key }):
 		return fmt.Errorf("--%w", fault)
 	case file != nil:
-		return file.locate(fault)
+		return file.Locate(fault)
 	}
 	return fault
 }

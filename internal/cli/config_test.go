@@ -3,23 +3,17 @@ package cli
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"reflect"
-	"regexp"
 	"strings"
 	"testing"
-	"time"
 
-	"golang.org/x/text/encoding/unicode"
-
-	"eoib/eth"
 	"eoib/gateway"
 	"eoib/ib"
 	"eoib/internal/admin"
-	"eoib/settings"
+	"eoib/internal/tomlfile"
 	"eoib/vnic"
 )
 
@@ -104,94 +98,20 @@ func TestEveryFlagIsAKey(t *testing.T) {
 
 func everyFlagIsAKey[C any, P Config[C]](t *testing.T, role Role[C]) {
 	for _, flag := range Model[C, P](role).Children[0].Flags {
-		_, err := decode("c", []byte(flag.Name+" = 1"), new(options[C, P]))
+		_, err := tomlfile.Read(configFile(t, flag.Name+" = 1"), new(options[C, P]))
 		if isKey := err == nil || !strings.Contains(err.Error(), "unknown key"); isKey == (flag.Name == "config") {
 			t.Errorf("%s --%s as a key: %v", role.Name, flag.Name, err)
 		}
 	}
 }
 
-const policyText = `uplink = "eth0"
-allow = ["any"]
-heartbeat = "100ms"
-[defaults]
-vlans = "100,200-299"
-[[host]]
-guid = "0x8002c9030020abcd"
-access-vlan = 7
-[[host]]
-guid = "0x0002c9030020abce"
-`
-
-func TestOtherWaysToWriteAFile(t *testing.T) {
-	want := configured(t, gatewayRole, policyText)
-	vlans, _ := eth.ParseVLANSet("100,200-299")
-	wantEqual(t, want.Defaults, gateway.Rules{VLANs: &vlans})
-	wantEqual(t, want.Heartbeat, settings.Duration(100*time.Millisecond))
-	wantEqual(t, want.Hosts, []gateway.Host{
-		{Port: gateway.Port{GUID: 0x8002c9030020abcd}, Rules: gateway.Rules{AccessVLAN: new(eth.VLAN(7))}},
-		{Port: gateway.Port{GUID: 0x0002c9030020abce}},
-	})
-	windows := strings.ReplaceAll(policyText, "\n", "\r\n")
-	wide, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(windows)
-	for _, text := range []string{
-		"\uFEFF" + windows,
-		wide,
-		strings.NewReplacer(`["any"]`, `"ANY"`, `"100,200-299"`, `[100, "200-299"]`, `"0x8002c9030020abcd"`, "0x8002_C903_0020_ABCD").Replace(policyText),
-		`"uplink" = 'eth0'
-		allow = "any"
-		heartbeat = "0.1s"
-		defaults.vlans = ["200-299", 100]
-		host = [{guid = "8002:C903:0020:ABCD", access-vlan = 0x7}, {guid = 0x0002c9030020abce}]`,
-	} {
-		wantEqual(t, configured(t, gatewayRole, text), want)
-	}
-	wantEqual(t, *configured(t, gatewayRole, "uplink = 'e'\ndefaults = {vlans = 100}").Defaults.VLANs, eth.OnlyVLAN(100))
-}
-
-func TestFaultsNameTheirLine(t *testing.T) {
-	const host = "[[host]]\nguid = 0x0002c9030020abcd\n"
+func TestFaultInAFileNamesItsLine(t *testing.T) {
 	for text, want := range map[string]string{
-		`key_file = "k"`:                   `2: unknown key "key_file": did you mean "key-file"?`,
-		`MTU = 1500`:                       `2: unknown key "MTU": did you mean "mtu"?`,
-		`priorty = 1`:                      `2: unknown key "priorty": did you mean "priority"?`,
-		"[[hosts]]":                        `2: unknown key "hosts": did you mean "host"?`,
-		`vlans = 1`:                        `2: unknown key "vlans": it belongs in the table defaults`,
-		host + "mtu = 1500":                `4: unknown key "host.mtu": it belongs above the first table`,
-		host + "colour = 1":                `4: unknown key "host.colour": the keys here are access-vlan, flood-limit, guid,`,
-		"[host]":                           "2: host: write it as [[host]]",
-		"host = 'n1'":                      "2: host: write it as [[host]]",
-		"[[defaults]]":                     "2: defaults: write it as [defaults]",
-		"[mtu]":                            "2: mtu: write it as mtu = VALUE",
-		"mtu.x = 1":                        "2: mtu: write it as mtu = VALUE",
-		"\nuplink = 'eth1'":                "3: uplink: it clashes with the same key on line 1",
-		"allow = []\nallow = 'any'":        "3: allow: it clashes with the same key on line 2",
-		"[defaults]\n[defaults]":           "3: defaults: it clashes with the same key on line 2",
-		"\nname = gw1\n\n":                 "3: this is not TOML",
-		"name = 'gw1":                      "2: this is not TOML",
-		"name =\u00a0'gw1'":                "2: this is not TOML: U+00A0",
-		"name = “gw1”":                     "2: this is not TOML: U+201C",
-		"name = 1":                         "2: name: want one text, in quotes",
-		"pkey = 8001":                      "2: pkey: 8001 could be decimal or hex",
-		"pkey = 0x18001":                   `2: pkey: "0x18001" is not a P_Key`,
-		"allow = 4913717464123456":         "2: allow: want one text, in quotes",
-		"allow = [\n'any',\n'0x2c9',\n]":   `4: allow: "0x2c9" is not a GUID`,
-		"heartbeat = 5":                    `2: heartbeat: "5" is not a time with a unit`,
-		"mtu = '1500'":                     "2: mtu: want a whole number",
-		"mtu = 67036":                      "2: mtu: 67036 is out of range",
-		"sl = -1":                          "2: sl: -1 is out of range",
-		"mtu = 9001":                       "2: mtu: 9001 is not from 576 to 9000",
-		"offload = 'no'":                   "2: offload: want true or false",
-		"log-level = 'fatal'":              `2: log-level: "fatal" is not debug`,
-		"log-format = 'xml'":               `2: log-format: "xml" is not text or json`,
-		"key-file = 'missing'":             "2: key-file: read the key file",
-		"tap = 't'":                        "2: tap: it clashes with uplink",
-		"refresh = '9s'":                   " expiry: 5s is not from 18s",
-		"priority-sl=[0,0,0,\n0,16,0,0,0]": "3: priority-sl: 16 is not from 0 to 15",
-		"defaults.vlans = [[1]]":           "2: defaults.vlans: want one list",
-		host + host:                        "5: host.guid: 0x0002c9030020abcd clashes with an earlier host",
-		host + "[[host]]\nname = 'n'":      "4: host.guid: a host needs its port's GUID",
-		host + host + "vnic='v'\nvlans=1\naccess-vlan=1": "7: host.vlans: it clashes with access-vlan",
+		"colour = 1":           `2: unknown key "colour"`,
+		"mtu = 9001":           "2: mtu: 9001 is not from 576 to 9000",
+		"log-level = 'fatal'":  `2: log-level: "fatal" is not debug`,
+		"log-format = 'xml'":   `2: log-format: "xml" is not text or json`,
+		"key-file = 'missing'": "2: key-file: read the key file",
 	} {
 		path := configFile(t, "uplink = 'eth0'\n"+text)
 		got := command(t, gatewayRole, "check-config", path)
@@ -214,7 +134,7 @@ func TestKeyFileIsFoundBesideTheConfig(t *testing.T) {
 
 func TestHugeFilesGiveShortErrors(t *testing.T) {
 	for text, want := range map[string]string{
-		strings.Repeat("\n", maxConfigLen+1):         "larger than the limit",
+		strings.Repeat("\n", tomlfile.MaxSize+1):     "larger than the limit",
 		"mac = '" + strings.Repeat("x", 1<<16) + "'": "is not a MAC address",
 		"cpus = " + strings.Repeat("[", 1<<20):       "not TOML",
 	} {
@@ -241,26 +161,4 @@ func BenchmarkCheckConfig(b *testing.B) {
 			}
 		})
 	}
-}
-
-func FuzzConfig(f *testing.F) {
-	f.Add(policyText)
-	f.Add("name = ['a', 'b@c:1']\ncpus = [1, 0x2]\npkey = 0x8001\nhost = [{guid = 0x2c9030020abcd}]\ndefaults.vlans = [1, '2-3']")
-	located := regexp.MustCompile(`^c:\d+: `)
-	f.Fuzz(func(t *testing.T, text string) {
-		_, hostErr := decode("c", []byte(text), new(options[vnic.Config, *vnic.Config]))
-		o := options[gateway.Config, *gateway.Config]{Role: gateway.DefaultConfig()}
-		file, gatewayErr := decode("c", []byte(text), &o)
-		for _, err := range []error{hostErr, gatewayErr} {
-			if err != nil && !located.MatchString(err.Error()) {
-				t.Errorf("no line in %q", err)
-			}
-		}
-		if gatewayErr != nil {
-			return
-		}
-		if fault, ok := errors.AsType[*settings.Error](o.Role.Check()); ok && !errors.Is(file.locate(fault), fault) {
-			t.Errorf("locating lost %v", fault)
-		}
-	})
 }

@@ -1,10 +1,15 @@
-package cli
+// Package tomlfile reads a config file strictly into a struct, by its toml tags,
+// and names the line of every fault.
+//
+// It walks the TOML library's syntax tree itself, because the library's decoder
+// forgets two things: the line of each value, which a later check of the settings
+// needs, and whether a number was written in hex.
+package tomlfile
 
 import (
 	"bytes"
 	"errors"
 	"fmt"
-	"maps"
 	"reflect"
 	"slices"
 	"strings"
@@ -15,16 +20,18 @@ import (
 	"eoib/settings"
 )
 
-// document is a TOML file that was read into a struct. It walks the library's
-// syntax tree itself, because the library's decoder forgets the line of each
-// value, which a clash found later needs, and how a number was written.
-type document struct {
+// MaxSize is the most bytes that a file may have.
+const MaxSize = 16 << 20
+
+// Document is a file that has been read. It remembers where each key was.
+type Document struct {
 	name string
 	text []byte
-	// starts holds, for a key such as host.guid, where it is in each table of its
-	// kind or where each item of its list is. Offsets count from 1; 0 is nowhere.
+	// starts has the positions of each key, such as host.guid: one for each
+	// [[host]] table or, if the value is a list, one for each item. A position is
+	// a byte offset plus 1, so that 0 means absent.
 	starts map[string][]uint32
-	fields map[reflect.Type]map[string][]int
+	fields map[reflect.Type]map[string][]int // caches fieldsOf
 	root   table
 }
 
@@ -35,9 +42,18 @@ type table struct {
 	index  int    // among the tables of its kind
 }
 
-// decode lays text over the struct that into points to. It is strict.
-func decode[T any](name string, text []byte, into *T) (*document, error) {
-	d := &document{
+// Read stores the file's values in the struct that into points to. Fields that
+// the file does not name keep their values. An unknown key is an error.
+func Read[T any](path string, into *T) (*Document, error) {
+	text, err := settings.ReadText(path, MaxSize)
+	if err != nil {
+		return nil, fmt.Errorf("read the config file: %w", err)
+	}
+	return decode(path, text, into)
+}
+
+func decode[T any](name string, text []byte, into *T) (*Document, error) {
+	d := &Document{
 		name: name, text: text, root: table{value: reflect.ValueOf(into).Elem()},
 		starts: map[string][]uint32{}, fields: map[reflect.Type]map[string][]int{},
 	}
@@ -60,8 +76,9 @@ func decode[T any](name string, text []byte, into *T) (*document, error) {
 	return d, parser.Error()
 }
 
-func (d *document) explain(syntax *unstable.ParserError) error {
-	// The highlight is a slice of the text, so their capacities end at one byte.
+func (d *Document) explain(syntax *unstable.ParserError) error {
+	// The highlight is a subslice of the text, so the difference of their
+	// capacities is its offset.
 	offset := min(max(cap(d.text)-cap(syntax.Highlight), 0), len(d.text))
 	why := syntax.Message + `; write key = "text", with the quotes, or key = 123`
 	if r, size := utf8.DecodeRune(d.text[offset:]); size > 1 { // pasted from a page or a word processor
@@ -71,7 +88,7 @@ func (d *document) explain(syntax *unstable.ParserError) error {
 }
 
 // header opens the table that a line such as [defaults] or [[host]] names.
-func (d *document) header(node *unstable.Node) (table, error) {
+func (d *Document) header(node *unstable.Node) (table, error) {
 	field, key, start, err := d.find(d.root, node)
 	switch {
 	case err != nil:
@@ -79,10 +96,10 @@ func (d *document) header(node *unstable.Node) (table, error) {
 	case isTableList(field.Type()) && node.Kind == unstable.ArrayTable, isTable(field.Type()) && node.Kind == unstable.Table:
 		return d.open(field, key, start)
 	}
-	return table{}, d.misshapen(field, key, start)
+	return table{}, d.wrongShape(field, key, start)
 }
 
-func (d *document) misshapen(field reflect.Value, key string, start uint32) error {
+func (d *Document) wrongShape(field reflect.Value, key string, start uint32) error {
 	form := key + " = VALUE"
 	if isTable(field.Type()) {
 		form = "[" + key + "], with its keys below"
@@ -92,14 +109,14 @@ func (d *document) misshapen(field reflect.Value, key string, start uint32) erro
 	return d.fault(start, fmt.Errorf("%s: write it as %s", key, form))
 }
 
-// open begins the table that field is, or one more of its list.
-func (d *document) open(field reflect.Value, key string, start uint32) (table, error) {
+// open starts the table in field or, if field is a list of tables, appends one.
+func (d *Document) open(field reflect.Value, key string, start uint32) (table, error) {
 	t := table{value: field, prefix: key + "."}
 	if field.Kind() == reflect.Slice {
 		t.index = field.Len()
 		t.value = grow(field)
 	}
-	return t, d.claim(key, t.index, start)
+	return t, d.markOnce(key, t.index, start)
 }
 
 func grow(list reflect.Value) reflect.Value {
@@ -107,7 +124,7 @@ func grow(list reflect.Value) reflect.Value {
 	return list.Index(list.Len() - 1)
 }
 
-func (d *document) assign(t table, pair *unstable.Node) error {
+func (d *Document) assign(t table, pair *unstable.Node) error {
 	field, key, start, err := d.find(t, pair)
 	if err != nil {
 		return err
@@ -119,7 +136,7 @@ func (d *document) assign(t table, pair *unstable.Node) error {
 	if isTable(field.Type()) || isTableList(field.Type()) {
 		return d.assignTables(field, key, start, items)
 	}
-	if err := d.claim(key, t.index, start); err != nil {
+	if err := d.markOnce(key, t.index, start); err != nil {
 		return err
 	}
 	if field.Kind() != reflect.Slice {
@@ -136,10 +153,10 @@ func (d *document) assign(t table, pair *unstable.Node) error {
 	return nil
 }
 
-func (d *document) assignTables(field reflect.Value, key string, start uint32, items []*unstable.Node) error {
+func (d *Document) assignTables(field reflect.Value, key string, start uint32, items []*unstable.Node) error {
 	for _, item := range items {
 		if item.Kind != unstable.InlineTable {
-			return d.misshapen(field, key, start)
+			return d.wrongShape(field, key, start)
 		}
 		t, err := d.open(field, key, max(start, item.Raw.Offset+1))
 		if err != nil {
@@ -163,25 +180,26 @@ func children(node *unstable.Node) []*unstable.Node {
 }
 
 // find returns the field that node's key, which may be dotted, names within t.
-func (d *document) find(t table, node *unstable.Node) (field reflect.Value, key string, start uint32, err error) {
+func (d *Document) find(t table, node *unstable.Node) (field reflect.Value, key string, start uint32, err error) {
 	for parts := node.Key(); parts.Next(); {
 		name := string(parts.Node().Data)
 		start = parts.Node().Raw.Offset + 1
 		path, known := d.fieldsOf(t.value.Type())[name]
 		if !known {
-			return field, key, start, d.fault(start, fmt.Errorf("unknown key %q: %s", t.prefix+name, d.advise(t, name)))
+			return field, key, start, d.fault(start, fmt.Errorf("unknown key %q: %s", t.prefix+name, d.suggest(t, name)))
 		}
 		field, key = t.value.FieldByIndex(path), t.prefix+name
 		if !parts.IsLast() && !isTable(field.Type()) {
-			return field, key, start, d.misshapen(field, key, start)
+			return field, key, start, d.wrongShape(field, key, start)
 		}
 		t = table{value: field, prefix: key + "."}
 	}
 	return field, key, start, nil
 }
 
-// fieldsOf lists a struct's keys, with those of its untagged structs.
-func (d *document) fieldsOf(t reflect.Type) map[string][]int {
+// fieldsOf maps a struct's keys to the index paths of their fields. The keys of
+// a nested struct with no tag count as the outer struct's.
+func (d *Document) fieldsOf(t reflect.Type) map[string][]int {
 	if fields, ok := d.fields[t]; ok {
 		return fields
 	}
@@ -201,29 +219,8 @@ func (d *document) fieldsOf(t reflect.Type) map[string][]int {
 	return fields
 }
 
-func (d *document) advise(t table, name string) string {
-	top := d.fieldsOf(d.root.value.Type())
-	if _, ok := top[name]; ok {
-		return "it belongs above the first table"
-	}
-	keys := slices.Sorted(maps.Keys(d.fieldsOf(t.value.Type())))
-	for _, key := range keys {
-		field := t.value.FieldByIndex(d.fieldsOf(t.value.Type())[key]).Type()
-		if isTableList(field) {
-			field = field.Elem()
-		}
-		if isTable(field) && d.fieldsOf(field)[name] != nil {
-			return "it belongs in the table " + key
-		}
-	}
-	if near, ok := nearest(name, keys); ok {
-		return fmt.Sprintf("did you mean %q?", near)
-	}
-	return "the keys here are " + strings.Join(keys, ", ")
-}
-
-// claim notes where a key is, and refuses it a second time.
-func (d *document) claim(key string, index int, start uint32) error {
+// markOnce records where a key is, and fails if its table has it already.
+func (d *Document) markOnce(key string, index int, start uint32) error {
 	if first := d.start(key, index); first != 0 {
 		return d.faultIn(key, start, fmt.Errorf("it clashes with the same key on line %d: keep one", d.line(first)))
 	}
@@ -232,28 +229,29 @@ func (d *document) claim(key string, index int, start uint32) error {
 	return nil
 }
 
-func (d *document) start(key string, index int) uint32 {
+func (d *Document) start(key string, index int) uint32 {
 	if index >= len(d.starts[key]) {
 		return 0
 	}
 	return d.starts[key][index]
 }
 
-func (d *document) line(start uint32) int { return 1 + bytes.Count(d.text[:start-1], []byte("\n")) }
+func (d *Document) line(start uint32) int { return 1 + bytes.Count(d.text[:start-1], []byte("\n")) }
 
-func (d *document) fault(start uint32, err error) error {
+func (d *Document) fault(start uint32, err error) error {
 	return fmt.Errorf("%s:%d: %w", d.name, d.line(start), err)
 }
 
-func (d *document) faultIn(key string, start uint32, err error) error {
+func (d *Document) faultIn(key string, start uint32, err error) error {
 	if err == nil {
 		return nil
 	}
 	return d.fault(start, &settings.Error{Key: key, Err: err})
 }
 
-// locate adds the line of a setting or, if it is missing, that of its table.
-func (d *document) locate(fault *settings.Error) error {
+// Locate adds the file's name and the setting's line to a fault that a later check
+// found. For a key that the file leaves out, it gives the line of the key's table.
+func (d *Document) Locate(fault *settings.Error) error {
 	owner, _, _ := strings.Cut(fault.Key, ".")
 	for _, key := range []string{fault.Key, owner} {
 		if start := d.start(key, fault.Index); start != 0 {

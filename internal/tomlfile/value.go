@@ -1,4 +1,4 @@
-package cli
+package tomlfile
 
 import (
 	"bytes"
@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"reflect"
 	"strconv"
-	"strings"
 
 	"github.com/pelletier/go-toml/v2/unstable"
 
@@ -54,8 +53,8 @@ func setValue(field reflect.Value, node *unstable.Node) error {
 
 var errWantText = errors.New("want one text, in quotes")
 
-// textFor returns a value as it was written. A bare decimal passes only where it
-// cannot be taken for hex.
+// textFor returns the text to give parser for a value. An unquoted decimal number
+// is refused for the types that are read as hex, such as GUIDs and P_Keys.
 func textFor(parser encoding.TextUnmarshaler, node *unstable.Node) ([]byte, error) {
 	if node.Kind == unstable.String {
 		return node.Data, nil
@@ -112,36 +111,4 @@ func setNumber(field reflect.Value, node *unstable.Node) error {
 		return fmt.Errorf("%s is out of range", node.Data)
 	}
 	return nil
-}
-
-// nearest returns the key that name is a slip of the hand for.
-func nearest(name string, keys []string) (near string, ok bool) {
-	plain := strings.NewReplacer("_", "", "-", "")
-	name = plain.Replace(strings.ToLower(name))
-	limit := min(len(name)/2, 3)
-	for _, key := range keys {
-		if slips := editDistance(name, plain.Replace(key)); slips < limit {
-			near, ok, limit = key, true, slips
-		}
-	}
-	return near, ok
-}
-
-// editDistance is Levenshtein's.
-func editDistance(a, b string) int {
-	row := make([]int, len(b)+1)
-	for j := range row {
-		row[j] = j
-	}
-	for i := range len(a) {
-		diagonal := row[0]
-		row[0]++
-		for j := range len(b) {
-			if a[i] != b[j] {
-				diagonal++
-			}
-			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
-		}
-	}
-	return row[len(b)]
 }
