@@ -19,8 +19,8 @@ type slot struct {
 
 // record is the rest of an entry, kept apart to keep slots dense in cache.
 type record struct {
-	since, seen atomic.Int64
-	place       int // in its seat's keys
+	since, seen atomic.Int64 // seen is complemented, and so negative, while the entry is disowned
+	place       int          // in its seat's keys
 }
 
 type shard struct {

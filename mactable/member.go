@@ -79,19 +79,22 @@ type Member struct {
 // its lowest VLAN.
 func (m *Member) Key() Key { return MakeKey(m.VLANs.Lowest(), m.MAC) }
 
-// Seat is a member's place in one table. Entries point to the seat, so that a
-// new address changes none of them.
+// Seat is a table's record of one member: the current Member value, a small number
+// and the member's keys. It lasts from the first PutMember of an ID to RemoveMember.
+//
+// Entries point to the Seat and not to the Member, which is immutable. So when a
+// member's endpoint changes, one pointer is swapped, and all its entries follow.
 type Seat struct {
 	member atomic.Pointer[Member]
 	number int
 	keys   []Key
 }
 
-// Member returns who has the seat, or last had it.
+// Member returns the member as it was last put, even after its removal.
 func (s *Seat) Member() *Member { return s.member.Load() }
 
-// Number is below the table's limit on members and unique among its present
-// seats, so callers can keep what they know of a member in a slice.
+// Number is an index for callers that keep data on members in a slice. It is below
+// Options.MaxMembers, and is given to another member only after this one's removal.
 func (s *Seat) Number() int { return s.number }
 
 // Keys returns the member's entries. It is for the writer, and valid until the

@@ -7,9 +7,13 @@ import (
 	"eoib/ib"
 )
 
-// Senders finds the member that a datagram came from, which a gateway needs in
-// order to learn from it, and the member that a MAC is assigned to. Only Find and
-// Assignee may be called beside the writer.
+// Senders is the reverse of a Table: it maps the source address of a datagram (LID or
+// GID, and QPN) to the member that sent it. A gateway needs that to learn a new MAC,
+// which no entry names yet. It also maps each assigned MAC to its member.
+//
+// It does not follow the table by itself. The writer calls Remove before it changes
+// or removes a member, and Add after it has put one. Find and Assignee may be called
+// concurrently with the writer.
 type Senders struct{ index index }
 
 // NewSenders returns an empty index. See Options.Seed.
@@ -61,7 +65,7 @@ func (s *Senders) Assignee(k Key) *Seat {
 }
 
 // Add indexes a member's present endpoint. It takes over addresses that others
-// had: LIDs and QPNs are reused, and the latest word is the right one.
+// had: LIDs and QPNs are reused, so the newest claim wins.
 func (s *Senders) Add(seat *Seat) {
 	for key := range s.keys(seat.Member()) {
 		if s.index.get(key).Seat != seat {

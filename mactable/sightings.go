@@ -15,16 +15,21 @@ type sighting struct {
 	seen atomic.Int64
 }
 
-// Sightings remembers up to 65,536 keys for a while, and forgets the oldest
-// first. A gateway keeps the LAN's MACs in it, where forgetting one only costs a
-// flooded frame. Any number of goroutines may use it at once, and none waits.
+// Sightings is a fixed-size cache of the keys that were seen lately. A gateway notes
+// the source of each frame from the LAN in it, to tell a destination that is on the
+// LAN from an unknown one, which it must flood.
+//
+// It holds up to 65,536 keys, in sets of four. A new key in a full set replaces the
+// oldest there, which costs the gateway only a flooded frame. Any number of
+// goroutines may use it at once, and none waits.
 type Sightings struct {
 	seed   uint64
 	ageing time.Duration
 	sets   *[sightingSets][sightingWays]sighting
 }
 
-// NewSightings returns an empty list. See Options.Seed.
+// NewSightings returns an empty cache, whose keys expire after ageing. For seed, see
+// Options.Seed.
 func NewSightings(seed uint64, ageing time.Duration) *Sightings {
 	return &Sightings{seed, ageing, new([sightingSets][sightingWays]sighting)}
 }
@@ -44,7 +49,8 @@ func (s *Sightings) find(k Key) (way *sighting, found bool) {
 	return way, false
 }
 
-// Note records k as seen now.
+// Note records k as seen now. To spare writes, it leaves alone a time that is within
+// a sixteenth of the ageing time.
 func (s *Sightings) Note(now time.Duration, k Key) {
 	way, found := s.find(k)
 	if !found {

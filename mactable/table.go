@@ -15,7 +15,7 @@ type Options struct {
 	OnMember func(seat *Seat, present bool)
 }
 
-// Table maps keys to members. Only Lookup may be called beside the writer.
+// Table maps keys to members. Only Lookup may be called concurrently with the writer.
 type Table struct {
 	index   index
 	options Options
@@ -54,8 +54,10 @@ func (e Entry) Touch(now time.Duration) {
 	}
 }
 
-// Disown notes that a frame from the key's address came from somewhere other
-// than its member. Readers may call it, and Touch undoes it.
+// Disown marks the entry as probably out of date: a frame with its source address
+// came from somewhere other than its member, as when a guest has moved away. An agent
+// uses the mark to stop claiming that address. Lookup still finds the entry. Readers
+// may call Disown, and Touch clears the mark.
 func (e Entry) Disown(now time.Duration) { e.record.seen.Store(^int64(now)) }
 
 // Disowned reports whether the address was last seen elsewhere.
@@ -128,7 +130,7 @@ func (t *Table) notify(seat *Seat, present bool) {
 	}
 }
 
-// Put gives a key to a member. One that it already has keeps its age. Put
+// Put gives a key to a member. If the member has it already, nothing changes. Put
 // reports false if the member is unknown, the key is no station's or the table
 // is full.
 func (t *Table) Put(now time.Duration, k Key, id MemberID) bool {

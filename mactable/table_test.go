@@ -117,7 +117,8 @@ func TestSightingsAgeAndKeepTheRecent(t *testing.T) {
 	if s.Has(time.Second, key(0)) || !s.Has(time.Second, last) || s.Has(2*time.Minute, last) {
 		t.Fatal("the oldest is kept, or the latest is not, or it does not age")
 	}
-	if s.Forget(last); s.Has(time.Second, last) {
+	s.Forget(last)
+	if s.Has(time.Second, last) {
 		t.Fatal("it was not forgotten")
 	}
 }
