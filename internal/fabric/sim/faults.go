@@ -5,7 +5,7 @@ import (
 	"slices"
 )
 
-// Faults are the chances, from 0 to 1, of what befalls a datagram on its way to
+// Faults are the chances, from 0 to 1, of what happens to a datagram on its way to
 // each receiver. The same seed and the same traffic give the same faults.
 type Faults struct {
 	Loss      float64
@@ -15,25 +15,25 @@ type Faults struct {
 	Seed    uint64
 }
 
-// impairment is a lane's faults and their memory.
+// impairment is a lane's faults, and the datagram that they hold back.
 type impairment struct {
 	faults   Faults
 	impaired bool // there are faults, or a datagram is still held
-	dice     rand.PCG
+	random   rand.PCG
 	holding  bool
 	held     record
 	heldData []byte
 }
 
-// impair sets the faults. stream tells this lane's dice from the others'.
+// impair sets the faults. stream gives each lane its own random sequence.
 func (m *impairment) impair(f Faults, stream uint64) {
 	if f != m.faults {
 		m.faults, m.impaired = f, true
-		m.dice.Seed(f.Seed, stream)
+		m.random.Seed(f.Seed, stream)
 	}
 }
 
-func (m *impairment) chance(p float64) bool { return float64(m.dice.Uint64()>>11) < p*(1<<53) }
+func (m *impairment) chance(p float64) bool { return float64(m.random.Uint64()>>11) < p*(1<<53) }
 
 func (l *outLane) writeImpaired(r *record, head, payload []byte) {
 	if l.chance(l.faults.Loss) {

@@ -27,7 +27,7 @@ type lane struct {
 
 type laneHeader struct {
 	published atomic.Uint64
-	// restart numbers a record that lies at offset 0. A sender that finds the
+	// restart is the number of a record that lies at offset 0. A sender that finds the
 	// lane empty goes back there, so an idle lane keeps to one page and a busy
 	// one stays in cache.
 	restart  atomic.Uint64
@@ -68,7 +68,8 @@ func (l *lane) unmap() { _ = unix.Munmap(l.memory) }
 func (l *lane) pass(length int) []byte {
 	start := l.offset + recordLen
 	l.count++
-	if l.offset = (start + length + recordAlign - 1) &^ (recordAlign - 1); l.offset+maxStride > len(l.ring) {
+	l.offset = (start + length + recordAlign - 1) &^ (recordAlign - 1)
+	if l.offset+maxStride > len(l.ring) {
 		l.offset = 0
 	}
 	return l.ring[start : start+length : start+length]
@@ -82,9 +83,9 @@ type outLane struct {
 	growErr   error // why a record was lost since begin
 	depth     uint64
 	mailbox   *mailbox
-	bell      doorbell
+	pipe      wakePipe
 	released  uint64 // as last seen
-	rung      uint64 // the value of mailbox.armed that was last answered
+	wokenFor  uint64 // the value of mailbox.armed for which this end last woke the receiver
 	overruns  uint64 // not yet reported
 	writing   bool   // between begin and publish
 	orphan    bool   // the receiver is gone
@@ -102,11 +103,11 @@ func makeLane(s *store, from qpID, to qpRow) (*outLane, error) {
 		return nil, s.explainFull(err)
 	}
 	l := &outLane{store: s, depth: uint64(to.depth), mailbox: &s.shared.mailboxes[to.mailbox]}
-	if l.bell, err = openDoorbell(s.bellPath(to.id)); err != nil {
+	if l.pipe, err = openWakePipe(s.pipePath(to.id)); err != nil {
 		return nil, err
 	}
 	if l.lane, err = mapLane(f, to.depth); err != nil {
-		l.bell.close()
+		l.pipe.close()
 		return nil, err
 	}
 	// The receiver takes the file once it has its size, so that comes last.
@@ -120,20 +121,25 @@ func makeLane(s *store, from qpID, to qpRow) (*outLane, error) {
 
 func (l *outLane) close() {
 	l.unmap()
-	l.bell.close()
+	l.pipe.close()
 }
 
+// begin starts a batch, at the front of the ring if the lane is empty.
 func (l *outLane) begin() {
 	l.writing, l.growErr = true, nil
-	if l.released = l.shared.released.Load(); l.released == l.count && l.offset != 0 {
+	l.released = l.shared.released.Load()
+	if l.released == l.count && l.offset != 0 {
 		l.offset = 0
 		l.shared.restart.Store(l.count)
 	}
 }
 
+// write appends a record, or drops it if the receiver has no buffer free or the
+// file system no room.
 func (l *outLane) write(r *record, head, payload []byte) {
 	if l.count-l.released == l.depth {
-		if l.released = l.shared.released.Load(); l.count-l.released == l.depth {
+		l.released = l.shared.released.Load()
+		if l.count-l.released == l.depth {
 			l.overruns++
 			return
 		}
@@ -143,7 +149,8 @@ func (l *outLane) write(r *record, head, payload []byte) {
 	}
 	*overlay[record](l.ring[l.offset:]) = *r
 	to := l.pass(int(r.length))
-	// The receiver's core last had these lines. The next record is likely as long.
+	// The next record's cache lines were last on the receiver's core. Fetch them now,
+	// on the guess that it is as long as this one.
 	prefetchForWrite(l.ring[l.offset:][:recordLen+len(to)])
 	copy(to[copy(to, head):], payload)
 }
@@ -174,9 +181,9 @@ func (l *outLane) publish() {
 		l.mailbox.overruns.Add(l.overruns)
 		l.overruns = 0
 	}
-	if armed := l.mailbox.armed.Load(); armed != 0 && armed != l.rung {
-		l.rung = armed
-		l.bell.ring()
+	if armed := l.mailbox.armed.Load(); armed != 0 && armed != l.wokenFor {
+		l.wokenFor = armed
+		l.pipe.wake()
 	}
 }
 
@@ -229,7 +236,8 @@ func (l *inLane) read(into []ib.Received) {
 		to.From, to.Tag, to.SL, to.Multicast = r.from, r.tag, r.sl, r.multicast
 		at := l.offset
 		to.Payload = l.pass(int(r.length))
-		// Each record tells where the next is, so without a guess every one is a miss.
+		// A record's place is known only from the one before, so each would miss the
+		// cache. Prefetch on the guess that the next few are as long as this one.
 		if guess := at + readAhead*(l.offset-at); guess > at && guess+maxStride <= len(l.ring) {
 			prefetch(l.ring[guess:][:2*cacheLine])
 		}

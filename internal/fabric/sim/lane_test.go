@@ -20,10 +20,10 @@ func TestRecordFits(t *testing.T) {
 // A lane is a queue of RecvDepth datagrams, the borrowed ones included, however
 // their sizes fall against the end of the ring.
 func TestLaneIsABoundedQueue(t *testing.T) {
-	r, dice := newRig(t), rand.New(rand.NewPCG(1, 2))
+	r, random := newRig(t), rand.New(rand.NewPCG(1, 2))
 	a, b := r.open("a"), r.open("b")
 	for i := range a.Memory() {
-		a.Memory()[i] = byte(dice.Uint32())
+		a.Memory()[i] = byte(random.Uint32())
 	}
 	dest := a.to(b)
 	var (
@@ -32,9 +32,9 @@ func TestLaneIsABoundedQueue(t *testing.T) {
 		overruns uint64
 	)
 	for step := range 3000 {
-		for range dice.IntN(20 + step/100%2*60) {
-			data := a.Memory()[dice.IntN(1<<15):][:min(1+dice.IntN(5000*(1+step/200%2*20)), 4096)]
-			cut := 1 + dice.IntN(len(data))
+		for range random.IntN(20 + step/100%2*60) {
+			data := a.Memory()[random.IntN(1<<15):][:min(1+random.IntN(5000*(1+step/200%2*20)), 4096)]
+			cut := 1 + random.IntN(len(data))
 			must(t, a.Post([]ib.Send{{Dest: dest, Head: data[:cut], Payload: data[cut:]}}))
 			if len(queue) == testDepth {
 				overruns++
@@ -50,8 +50,9 @@ func TestLaneIsABoundedQueue(t *testing.T) {
 			}
 		}
 		queue = queue[len(borrowed):]
-		most := dice.IntN(60)
-		if borrowed = b.receive(most); len(borrowed) != min(most, len(queue)) {
+		most := random.IntN(60)
+		borrowed = b.receive(most)
+		if len(borrowed) != min(most, len(queue)) {
 			t.Fatalf("step %d: received %d of %d, with room for %d", step, len(borrowed), len(queue), most)
 		}
 	}
@@ -87,7 +88,8 @@ func TestReceiveIsFair(t *testing.T) {
 	for range 3 {
 		served = append(served, rx.receive(10)[0].Tag)
 	}
-	if slices.Sort(served); !slices.Equal(served, []ib.Tag{0, 1, 2}) {
+	slices.Sort(served)
+	if !slices.Equal(served, []ib.Tag{0, 1, 2}) {
 		t.Errorf("three batches served senders %v", served)
 	}
 }
@@ -98,7 +100,7 @@ func TestLanesGoWithTheirPeers(t *testing.T) {
 	a.send(a.to(b), 1, 8)
 	b.send(b.to(a), 2, 8)
 	must(t, b.Close())
-	a.expect(2) // a last word outlives its sender
+	a.expect(2) // a datagram outlives its sender
 	if q := a.QP.(*qp); len(q.in)+len(q.out) != 0 {
 		t.Errorf("%d lanes in and %d out remain", len(q.in), len(q.out))
 	}

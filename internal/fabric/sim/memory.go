@@ -35,29 +35,30 @@ func within(memory, part []byte) bool {
 	return len(part) == 0 || offset < uintptr(len(memory)) && uintptr(len(part)) <= uintptr(len(memory))-offset
 }
 
-// doorbell is a FIFO, open for both reading and writing so that neither end
-// minds the other's death. Its calls never block, so they bypass the scheduler.
-type doorbell int
+// wakePipe is the FIFO that wakes a sleeping QP. Each user opens it for both reading
+// and writing, so another's death causes no EOF or SIGPIPE. Its calls never block,
+// so they bypass Go's scheduler.
+type wakePipe int
 
-func openDoorbell(path string) (doorbell, error) {
+func openWakePipe(path string) (wakePipe, error) {
 	fd, err := unix.Open(path, unix.O_RDWR|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return -1, &os.PathError{Op: "open", Path: path, Err: err}
 	}
-	return doorbell(fd), nil
+	return wakePipe(fd), nil
 }
 
-// ring fails only if the FIFO is full, and then it is readable anyway.
-func (d doorbell) ring() {
+// wake ignores failure: that means a full FIFO, which is readable anyway.
+func (p wakePipe) wake() {
 	var token byte
-	_, _, _ = unix.RawSyscall(unix.SYS_WRITE, uintptr(d), uintptr(unsafe.Pointer(&token)), 1)
+	_, _, _ = unix.RawSyscall(unix.SYS_WRITE, uintptr(p), uintptr(unsafe.Pointer(&token)), 1)
 }
 
-func (d doorbell) silence() {
+func (p wakePipe) drain() {
 	var tokens [256]byte
 	for n := uintptr(len(tokens)); n == uintptr(len(tokens)); {
-		n, _, _ = unix.RawSyscall(unix.SYS_READ, uintptr(d), uintptr(unsafe.Pointer(&tokens)), uintptr(len(tokens)))
+		n, _, _ = unix.RawSyscall(unix.SYS_READ, uintptr(p), uintptr(unsafe.Pointer(&tokens)), uintptr(len(tokens)))
 	}
 }
 
-func (d doorbell) close() { _ = unix.Close(int(d)) }
+func (p wakePipe) close() { _ = unix.Close(int(p)) }

@@ -26,7 +26,7 @@ func TestProcesses(t *testing.T) {
 		chatter(rigAt(t, dir), os.Getenv(childNode))
 		return
 	}
-	r, dice := newRig(t), rand.New(rand.NewPCG(3, 4))
+	r, random := newRig(t), rand.New(rand.NewPCG(3, 4))
 	rx := r.open("rx")
 	rx.join()
 	var children []*exec.Cmd
@@ -45,7 +45,7 @@ func TestProcesses(t *testing.T) {
 		child.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 		must(t, child.Start())
 		children = append(children, child)
-		listen(rx, GUID(node), 1+dice.IntN(2000))
+		listen(rx, GUID(node), 1+random.IntN(2000))
 		must(t, child.Process.Signal([]os.Signal{syscall.SIGKILL, syscall.SIGSTOP}[round%2]))
 	}
 	killAll()
@@ -120,7 +120,8 @@ func TestTransactions(t *testing.T) {
 		var count uint32
 		for range 1000 {
 			must(t, s.view(func(st *state) error {
-				if count = st.mlids; len(st.cuts.all()) != int(count) || count > 0 && !st.cuts.has(cut{low: ib.GUID(count)}) {
+				count = st.mlids
+				if len(st.cuts.all()) != int(count) || count > 0 && !st.cuts.has(cut{low: ib.GUID(count)}) {
 					return fmt.Errorf("%d updates left %d rows", count, st.cuts.n)
 				}
 				return nil

@@ -22,11 +22,11 @@ var (
 )
 
 type qp struct {
-	port    *port
-	row     qpRow // as opened
-	life    *os.File
-	bell    doorbell
-	mailbox *mailbox
+	port     *port
+	row      qpRow // as opened
+	liveLock *os.File
+	pipe     wakePipe
+	mailbox  *mailbox
 	// earlierOverruns is what the mailbox's former owners left in it.
 	earlierOverruns uint64
 	overruns        atomic.Uint64
@@ -35,7 +35,7 @@ type qp struct {
 	linkDown bool
 	err      error // why the QP is out of service until Reset
 
-	arms       uint64
+	arms       uint64 // the last number given to mailbox.armed
 	armedSends bool
 
 	sender
@@ -57,16 +57,16 @@ func (p *port) openQP(c fabric.QPConfig) (*qp, error) {
 	if c.PKeyIndex >= maxPKeys {
 		return nil, errPKeyIndex
 	}
-	id, life, err := p.store.claimQP()
+	id, liveLock, err := p.store.claimQP()
 	if err != nil {
 		return nil, err
 	}
 	q := &qp{
-		port: p, life: life, bell: -1,
+		port: p, liveLock: liveLock, pipe: -1,
 		row: qpRow{id: id, port: p.guid, qkey: c.QKey, pkey: c.PKeyIndex, depth: uint32(c.RecvDepth)},
 		sender: sender{
 			memory: make([]byte, c.Memory), sendDepth: c.SendDepth,
-			ways: map[wayKey]*way{}, out: map[qpID]*outLane{},
+			deliveries: map[deliveryKey]*delivery{}, out: map[qpID]*outLane{},
 		},
 	}
 	p.qps.Add(1)
@@ -86,10 +86,10 @@ func (q *qp) register() (err error) {
 	if err := os.Mkdir(s.qpDir(id), 0o777); err != nil {
 		return err
 	}
-	if err := unix.Mkfifo(s.bellPath(id), 0o666); err != nil {
-		return &os.PathError{Op: "mkfifo", Path: s.bellPath(id), Err: err}
+	if err := unix.Mkfifo(s.pipePath(id), 0o666); err != nil {
+		return &os.PathError{Op: "mkfifo", Path: s.pipePath(id), Err: err}
 	}
-	if q.bell, err = openDoorbell(s.bellPath(id)); err != nil {
+	if q.pipe, err = openWakePipe(s.pipePath(id)); err != nil {
 		return err
 	}
 	return q.port.update(func(st *state, self *portRow) error {
@@ -106,9 +106,10 @@ func (q *qp) register() (err error) {
 
 func (q *qp) Number() ib.QPN { return q.row.number }
 func (q *qp) Memory() []byte { return q.memory }
-func (q *qp) FD() int        { return int(q.bell) }
+func (q *qp) FD() int        { return int(q.pipe) }
 
-// Overruns keeps its last count once the QP is gone, and the mailbox another's.
+// Overruns keeps its last count once the QP is closed, when its mailbox may belong
+// to another QP.
 func (q *qp) Overruns() uint64 {
 	_ = q.port.store.view(func(st *state) error {
 		if st.qp(q.row.id) != nil {
@@ -119,7 +120,8 @@ func (q *qp) Overruns() uint64 {
 	return q.overruns.Load()
 }
 
-// check is how every call of the data path starts.
+// check catches up with the subnet, and fails if the QP is out of service. Every
+// call of the data path starts with it.
 func (q *qp) check() error {
 	if q.version != q.port.store.version() {
 		q.refresh()
@@ -166,7 +168,7 @@ func (q *qp) Disarm(signalled bool) error {
 	q.armedSends = false
 	q.mailbox.armed.Store(0)
 	if signalled {
-		q.bell.silence()
+		q.pipe.drain()
 	}
 	return nil
 }
@@ -175,7 +177,7 @@ func (q *qp) Reset(pkey ib.PKeyIndex) error {
 	if pkey >= maxPKeys {
 		return q.port.failed("reset a QP", errPKeyIndex)
 	}
-	// What arrived under the old key is discarded once no more of it can come.
+	// Change the key first and discard after, so nothing sent under the old key remains.
 	err := q.onRow(q.port.update, func(_ *state, row *qpRow) error {
 		row.pkey, row.failed = pkey, false
 		return nil
@@ -219,7 +221,7 @@ func (q *qp) Detach(g ib.Group) error {
 }
 
 func (q *qp) Close() error {
-	if err := q.life.Close(); err != nil {
+	if err := q.liveLock.Close(); err != nil {
 		return q.port.failed("close a QP", err)
 	}
 	defer q.port.qps.Add(-1)
@@ -229,8 +231,8 @@ func (q *qp) Close() error {
 	for _, l := range q.in {
 		l.unmap()
 	}
-	q.bell.close()
+	q.pipe.close()
 	q.sender, q.receiver, q.err = sender{}, receiver{}, os.ErrClosed
-	// sweep alone could miss it: a child between fork and exec shares the lock.
+	// sweep alone could take this QP for alive: a child between fork and exec shares its lock.
 	return q.port.failed("close a QP", errors.Join(q.port.store.removeQP(q.row.id), q.port.store.sweep()))
 }

@@ -15,7 +15,7 @@ import (
 type receiver struct {
 	in       []*inLane
 	lent     []*inLane // hold the payloads of the last Receive
-	turn     int       // the lane that the next Receive starts at
+	turn     int       // the lane that the next Receive starts at, so that senders take turns
 	newLanes uint64    // the mailbox's, as last seen
 	orphans  bool      // some lane's sender may be gone
 }
@@ -57,7 +57,8 @@ func (q *qp) prepare() error {
 		return err
 	}
 	if made := q.mailbox.newLanes.Load(); made != q.newLanes {
-		if q.fail(q.takeLanes()); q.err != nil {
+		q.fail(q.takeLanes())
+		if q.err != nil {
 			return q.err
 		}
 		q.newLanes = made
@@ -78,7 +79,7 @@ func (q *qp) takeLanes() error {
 	for _, entry := range entries {
 		from, err := strconv.ParseUint(entry.Name(), 10, 64)
 		if err != nil {
-			continue // the doorbell
+			continue // the wake-up pipe
 		}
 		l, err := takeLane(q.port.store, filepath.Join(dir, entry.Name()), q.row.depth)
 		if errors.Is(err, io.ErrUnexpectedEOF) {

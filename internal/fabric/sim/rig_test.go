@@ -131,7 +131,7 @@ func (e end) expect(want ...ib.Tag) {
 	}
 }
 
-// sleep reports whether the doorbell rings within the time given.
+// sleep reports whether the QP is woken within the time given.
 func (e end) sleep(milliseconds int) bool {
 	for {
 		if n, err := unix.Poll([]unix.PollFd{{Fd: int32(e.FD()), Events: unix.POLLIN}}, milliseconds); err == nil {

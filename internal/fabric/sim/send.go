@@ -9,8 +9,8 @@ import (
 	"eoib/ib"
 )
 
-// maxWays bounds the cache of a QP whose owner keeps making handles.
-const maxWays = 1 << 14
+// maxDeliveries bounds the cache of a QP whose owner keeps making handles.
+const maxDeliveries = 1 << 14
 
 // sender is the sending half of a QP.
 type sender struct {
@@ -18,29 +18,30 @@ type sender struct {
 	sendDepth int
 	unreaped  int
 
-	ways    map[wayKey]*way
-	out     map[qpID]*outLane
-	writing []*outLane // begun by this Post
-	targets []target   // scratch for resolve
+	deliveries map[deliveryKey]*delivery
+	out        map[qpID]*outLane
+	writing    []*outLane // begun by this Post
+	targets    []target   // scratch for resolve
 }
 
-// wayKey is a handle's serial number above a QPN.
-type wayKey uint64
+// deliveryKey is a destination: a handle's serial number, and a QPN in the low 24 bits.
+type deliveryKey uint64
 
-// way is what the switches and adapters would do with datagrams to one
-// destination, worked out once for each version of the state.
-type way struct {
-	version version
-	record  record
-	hops    []hop
+// delivery lists the lanes that get the datagrams for one destination. It is worked
+// out once for each version of the subnet's state.
+type delivery struct {
+	version    version
+	record     record
+	recipients []recipient
 }
 
-type hop struct {
+// recipient is one receiver of a delivery, and the longest datagram that reaches it.
+type recipient struct {
 	lane *outLane
 	mtu  int
 }
 
-// target is a QP that accepts datagrams sent one way.
+// target is a QP that accepts the datagrams for a destination.
 type target struct {
 	qp     qpRow
 	mtu    ib.MTU
@@ -76,15 +77,15 @@ func (q *qp) Post(sends []ib.Send) error {
 	q.unreaped += len(sends)
 	if q.armedSends {
 		q.armedSends = false
-		q.bell.ring()
+		q.pipe.wake()
 	}
 	return err
 }
 
 func (q *qp) transmit(sends []ib.Send) (err error) {
 	var (
-		w       *way
-		lastKey wayKey
+		d       *delivery
+		lastKey deliveryKey
 	)
 	for i := range sends {
 		s := &sends[i]
@@ -96,18 +97,19 @@ func (q *qp) transmit(sends []ib.Send) (err error) {
 			return errors.New("a send lies outside its memory")
 		}
 		qpn := s.QPN & ib.MulticastQPN
-		if key := wayKey(h.serial<<24 | uint64(qpn)); key != lastKey {
-			if lastKey, w = key, q.ways[key]; w == nil || w.version != q.version {
-				if w, err = q.resolve(key, h.route, qpn); err != nil {
+		if key := deliveryKey(h.serial<<24 | uint64(qpn)); key != lastKey {
+			lastKey, d = key, q.deliveries[key]
+			if d == nil || d.version != q.version {
+				if d, err = q.resolve(key, h.route, qpn); err != nil {
 					return err
 				}
 			}
 		}
 		length := len(s.Head) + len(s.Payload)
-		w.record.tag, w.record.length = s.Tag, uint16(length)
-		for _, hop := range w.hops {
-			l := hop.lane
-			if length > hop.mtu {
+		d.record.tag, d.record.length = s.Tag, uint16(length)
+		for _, to := range d.recipients {
+			l := to.lane
+			if length > to.mtu {
 				continue
 			}
 			if !l.writing {
@@ -115,9 +117,9 @@ func (q *qp) transmit(sends []ib.Send) (err error) {
 				q.writing = append(q.writing, l)
 			}
 			if l.impaired {
-				l.writeImpaired(&w.record, s.Head, s.Payload)
+				l.writeImpaired(&d.record, s.Head, s.Payload)
 			} else {
-				l.write(&w.record, s.Head, s.Payload)
+				l.write(&d.record, s.Head, s.Payload)
 			}
 		}
 	}
@@ -134,8 +136,8 @@ func (q *qp) Reap() (int, error) {
 	return n, nil
 }
 
-// closeOrphans closes the lanes to QPs that are gone. Only ways of earlier
-// versions lead there.
+// closeOrphans closes the lanes to QPs that are gone. A delivery that still lists
+// one is of an earlier version, and so is worked out again before its next use.
 func (s *sender) closeOrphans() {
 	for id, l := range s.out {
 		if l.orphan {
@@ -145,19 +147,19 @@ func (s *sender) closeOrphans() {
 	}
 }
 
-func (q *qp) resolve(key wayKey, route ib.Route, qpn ib.QPN) (*way, error) {
-	w := q.ways[key]
-	if w == nil {
-		if len(q.ways) == maxWays {
-			clear(q.ways)
+func (q *qp) resolve(key deliveryKey, route ib.Route, qpn ib.QPN) (*delivery, error) {
+	d := q.deliveries[key]
+	if d == nil {
+		if len(q.deliveries) == maxDeliveries {
+			clear(q.deliveries)
 		}
-		w = new(way)
-		q.ways[key] = w
+		d = new(delivery)
+		q.deliveries[key] = d
 	}
 	err := q.port.view(func(st *state, self *portRow) error {
-		w.record = record{from: ib.Addr{LID: self.lid, QPN: q.row.number}, sl: route.SL, multicast: route.LID.IsMulticast()}
+		d.record = record{from: ib.Addr{LID: self.lid, QPN: q.row.number}, sl: route.SL, multicast: route.LID.IsMulticast()}
 		if route.Global {
-			w.record.from.GID = st.gid(self)
+			d.record.from.GID = st.gid(self)
 		}
 		q.targets = q.targets[:0]
 		if row := st.qp(q.row.id); row != nil {
@@ -168,7 +170,7 @@ func (q *qp) resolve(key wayKey, route ib.Route, qpn ib.QPN) (*way, error) {
 	if err != nil {
 		return nil, err
 	}
-	w.hops = w.hops[:0]
+	d.recipients = d.recipients[:0]
 	for _, t := range q.targets {
 		l := q.out[t.qp.id]
 		if l == nil {
@@ -180,10 +182,10 @@ func (q *qp) resolve(key wayKey, route ib.Route, qpn ib.QPN) (*way, error) {
 			q.out[t.qp.id] = l
 		}
 		l.impair(t.faults, uint64(q.row.port)+uint64(t.qp.port)*3+uint64(q.row.number)<<24+uint64(t.qp.number))
-		w.hops = append(w.hops, hop{l, int(t.mtu)})
+		d.recipients = append(d.recipients, recipient{l, int(t.mtu)})
 	}
-	w.version = q.version
-	return w, nil
+	d.version = q.version
+	return d, nil
 }
 
 // packet is a datagram's headers, as the subnet judges them.

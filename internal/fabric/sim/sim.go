@@ -3,7 +3,7 @@
 // on tmpfs:
 //
 //	subnet    the tables of ports, QPs and groups; see store
-//	qp/ID/    one QP's doorbell, and the lanes that it has yet to map; see lane
+//	qp/ID/    one QP's wake-up pipe, and the lanes that it has yet to map; see lane
 //	locks/    the ports' LockDir
 //
 // No process ever waits for another, so one that is killed or stopped holds up

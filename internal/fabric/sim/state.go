@@ -69,7 +69,7 @@ func (s *set[T]) drop(row T) { s.remove(func(r T) bool { return r == row }) }
 // state is all that the subnet manager, the switches and the adapters know.
 // Rows name each other by value, never by position.
 type state struct {
-	manager
+	subnetManager
 	ports       table[portRow]
 	qps         table[qpRow] // in order of id
 	groups      table[ib.Group]
@@ -78,7 +78,7 @@ type state struct {
 	cuts        set[cut]
 }
 
-type manager struct {
+type subnetManager struct {
 	stopped  bool
 	refusing bool
 	pathSL   ib.SL
@@ -144,7 +144,7 @@ type cut struct{ low, high ib.GUID }
 func between(a, b ib.GUID) cut { return cut{min(a, b), max(a, b)} }
 
 func (st *state) copyFrom(from *state) {
-	st.manager = from.manager
+	st.subnetManager = from.subnetManager
 	st.ports.copyFrom(&from.ports)
 	st.qps.copyFrom(&from.qps)
 	st.groups.copyFrom(&from.groups)

@@ -41,10 +41,11 @@ type subnetFile struct {
 	states    [drafts]state
 }
 
-// mailbox is what senders tell a QP, or ask it, beside their lanes.
+// mailbox holds the words that a QP shares with all its senders.
 type mailbox struct {
-	// armed is zero, or a number that is new with each Arm. Each sender rings
-	// once for a number and none clears it, so one that dies silences no other.
+	// armed is zero, or a number that is new with each Arm. Each sender wakes the QP
+	// once for each number. No sender clears it: one that died between clearing and
+	// waking would leave the QP asleep.
 	armed    atomic.Uint64
 	_        [cacheLine - 8]byte
 	newLanes atomic.Uint64 // rises when a lane has been made
@@ -62,9 +63,11 @@ type store struct {
 	memory []byte
 	shared *subnetFile
 
-	writing sync.Mutex   // file locks do not tell this store's goroutines apart
-	mapped  sync.RWMutex // guards closed, and so the mapping
-	closed  bool
+	// writing lets one goroutine update at a time, since they share their file locks.
+	writing sync.Mutex
+
+	mapped sync.RWMutex // guards closed, and so the mapping
+	closed bool
 }
 
 func openStore(dir string) (_ *store, err error) {
@@ -84,7 +87,7 @@ func openStore(dir string) (_ *store, err error) {
 		return nil, err
 	}
 	size := sizeOf[subnetFile]()
-	// Growing by the last byte never shrinks a file of another layout.
+	// Unlike truncating, allocating the last byte cannot shrink a file of another layout.
 	if err = unix.Fallocate(int(s.file.Fd()), 0, int64(size)-1, 1); err == nil {
 		s.memory, err = mapFile(s.file, size)
 	}
@@ -113,10 +116,12 @@ func (s *store) openFile() (*os.File, error) {
 	return os.OpenFile(filepath.Join(s.dir, "subnet"), os.O_RDWR|os.O_CREATE, 0o666)
 }
 
-func (s *store) lockDir() string         { return filepath.Join(s.dir, "locks") }
-func (s *store) qpRoot() string          { return filepath.Join(s.dir, "qp") }
-func (s *store) qpDir(id qpID) string    { return filepath.Join(s.qpRoot(), id.String()) }
-func (s *store) bellPath(id qpID) string { return filepath.Join(s.qpDir(id), "bell") }
+func (s *store) lockDir() string      { return filepath.Join(s.dir, "locks") }
+func (s *store) qpRoot() string       { return filepath.Join(s.dir, "qp") }
+func (s *store) qpDir(id qpID) string { return filepath.Join(s.qpRoot(), id.String()) }
+
+// pipePath keeps the file name that released daemons open.
+func (s *store) pipePath(id qpID) string { return filepath.Join(s.qpDir(id), "bell") }
 
 func (s *store) close() error {
 	s.mapped.Lock()
@@ -141,8 +146,11 @@ func (s *store) use(f func() error) error {
 
 func (s *store) version() version { return version(s.shared.current.Load()) }
 
-// swap also tells whether old is still current, when next is old. A plain load
-// would not do: earlier reads of the state could pass it.
+// isCurrent reports whether nothing has been published since v. It uses a
+// compare-and-swap, since a processor may move earlier reads past a plain load.
+func (s *store) isCurrent(v version) bool { return s.swap(v, v) }
+
+// swap publishes next if old is still current.
 func (s *store) swap(old, next version) bool {
 	return s.shared.current.CompareAndSwap(uint64(old), uint64(next))
 }
@@ -153,7 +161,8 @@ func (s *store) view(read func(*state) error) error {
 	return s.use(func() error {
 		for {
 			v := s.version()
-			if err := read(&s.shared.states[v%drafts]); s.swap(v, v) {
+			err := read(&s.shared.states[v%drafts])
+			if s.isCurrent(v) {
 				return err
 			}
 		}
@@ -174,7 +183,8 @@ func (s *store) update(edit func(*state) error) error {
 		next := &s.shared.states[draft]
 		for {
 			v := s.version()
-			if next.copyFrom(&s.shared.states[v%drafts]); !s.swap(v, v) {
+			next.copyFrom(&s.shared.states[v%drafts])
+			if !s.isCurrent(v) {
 				continue
 			}
 			if err := edit(next); err != nil {
@@ -187,7 +197,8 @@ func (s *store) update(edit func(*state) error) error {
 	})
 }
 
-// claimDraft locks a draft that is not current. Only its holder can make it so.
+// claimDraft locks a draft that is not the current state. It cannot become current
+// meanwhile, since only the holder of its lock may publish it.
 func (s *store) claimDraft() (version, error) {
 	for draft := range version(drafts) {
 		_, err := lockByte(s.file, unix.F_OFD_SETLK, unix.F_WRLCK, int64(draft))
@@ -214,19 +225,20 @@ func lockByte(f *os.File, command int, kind int16, offset int64) (unix.Flock_t, 
 	return lock, err
 }
 
-// claimQP returns a new QP's name, and the file whose closing ends its life.
-func (s *store) claimQP() (id qpID, life *os.File, err error) {
+// claimQP returns a new QP's id, and the open file whose lock shows other
+// processes that the QP is alive.
+func (s *store) claimQP() (id qpID, liveLock *os.File, err error) {
 	err = s.use(func() error {
 		id = qpID(s.shared.lastQP.Add(1))
-		if life, err = s.openFile(); err != nil {
+		if liveLock, err = s.openFile(); err != nil {
 			return err
 		}
-		if _, err = lockByte(life, unix.F_OFD_SETLK, unix.F_WRLCK, drafts+int64(id)); err != nil {
-			_ = life.Close()
+		if _, err = lockByte(liveLock, unix.F_OFD_SETLK, unix.F_WRLCK, drafts+int64(id)); err != nil {
+			_ = liveLock.Close()
 		}
 		return err
 	})
-	return id, life, err
+	return id, liveLock, err
 }
 
 // sweep removes the QPs whose processes have died.
@@ -251,7 +263,8 @@ func (s *store) sweep() error {
 	return nil
 }
 
-// removeQP takes the directory last, since that is what sweep looks for.
+// removeQP removes the QP's directory last, so that sweep finds the QP again if
+// this process dies half-way.
 func (s *store) removeQP(id qpID) error {
 	err := s.update(func(st *state) error {
 		st.removeQP(id)

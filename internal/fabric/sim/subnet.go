@@ -9,7 +9,7 @@ import (
 )
 
 // Subnet injects faults, from any process. A change holds for all traffic once
-// its method returns, and the ports' events follow within a quarter of a second.
+// its method returns, and the ports' events follow within half a second.
 // A node need not have been opened yet.
 type Subnet struct{ store *store }
 
@@ -87,7 +87,8 @@ func (s *Subnet) SetState(node string, to fabric.State) error {
 		if i < 0 {
 			return fmt.Errorf("%q is not a port's state", to)
 		}
-		if p.stateIndex = uint8(i); to == fabric.Down {
+		p.stateIndex = uint8(i)
+		if to == fabric.Down {
 			st.removeMembers(func(m membership) bool { return m.port == p.guid })
 		}
 		return nil
@@ -207,9 +208,9 @@ func (s *Subnet) breakQueues(node string, then func(*state, *portRow)) error {
 		return nil
 	})
 	for _, id := range failed {
-		if bell, err := openDoorbell(s.store.bellPath(id)); err == nil { // else it has closed
-			bell.ring()
-			bell.close()
+		if pipe, err := openWakePipe(s.store.pipePath(id)); err == nil { // else it has closed
+			pipe.wake()
+			pipe.close()
 		}
 	}
 	return err
