@@ -60,6 +60,7 @@ func (h Header) isSegment() bool { return h&(moreBit|indexMask) != 0 }
 // next returns the index and id that the following segment must have.
 func (h Header) next() Header { return h.place() + 1<<indexShift }
 
+// place returns the segment's index and its frame's id.
 func (h Header) place() Header { return h & (indexMask | 0xFFFF) }
 
 func (h Header) trimFCS(frame []byte) []byte {

@@ -86,7 +86,7 @@ func (r *Ring) Add(to ib.Dest, mtu ib.MTU, sum Checksum, headLen int, payload []
 	if headLen+len(payload) > room {
 		id := &r.ids[uint8(uint32(to.Tag)^uint32(to.QPN))]
 		if to.QPN == ib.MulticastQPN {
-			id = &r.ids[0] // the tag is the origin's, and all origins share one stream
+			id = &r.ids[0] // a multicast's tag names its origin, but a receiver sees one stream from this QP
 		}
 		*id++
 		h |= Header(*id)

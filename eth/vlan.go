@@ -68,7 +68,8 @@ func packRanges(ranges []VLANRange) VLANSet {
 func ParseVLANSet(s string) (VLANSet, error) {
 	var ranges []VLANRange
 	for item := range strings.SplitSeq(strings.ToLower(s), ",") {
-		switch item = strings.TrimSpace(item); item {
+		item = strings.TrimSpace(item)
+		switch item {
 		case "all":
 			ranges = append(ranges, VLANRange{Untagged, MaxVLAN})
 		case "untagged":

@@ -15,8 +15,8 @@ import (
 	"eoib/internal/fabric"
 )
 
-// farewell is how long Run goes on leaving groups after its context has ended.
-const farewell = 2 * time.Second
+// leaveTimeout is how long Run goes on leaving groups after its context has ended.
+const leaveTimeout = 2 * time.Second
 
 // Keeper keeps a set of groups joined. It is safe for concurrent use, and only
 // Run blocks.
@@ -26,7 +26,7 @@ type Keeper struct {
 	added   signal
 	changed signal
 
-	mu      sync.Mutex
+	mu      sync.Mutex         // also guards the fields of each entry
 	entries map[ib.MGID]*entry // wanted, or not yet left
 	wanted  []*entry           // in the order given
 }
@@ -38,7 +38,7 @@ type entry struct {
 	want    ib.Group // kept when no longer wanted, to leave with
 	wanted  bool
 	rejoin  bool     // join, even if the SA lists the port
-	joined  ib.Group // zero unless it suits want
+	joined  ib.Group // zero unless it matches want
 	err     error
 }
 
@@ -83,7 +83,7 @@ func (k *Keeper) Run(ctx context.Context) {
 		for mgid, e := range k.entries {
 			if !e.running {
 				e.running = true
-				w := &worker{keeper: k, entry: e, lock: k.locks.lock(mgid), owesLeave: slices.Contains(inherited, mgid)}
+				w := &worker{keeper: k, entry: e, lock: k.locks.lock(mgid), mustLeave: slices.Contains(inherited, mgid)}
 				workers.Go(func() { w.run(ctx, leaving) })
 			}
 		}
@@ -94,7 +94,7 @@ func (k *Keeper) Run(ctx context.Context) {
 		}
 	}
 	k.Want()
-	defer time.AfterFunc(farewell, stop).Stop()
+	defer time.AfterFunc(leaveTimeout, stop).Stop()
 	workers.Wait()
 }
 
@@ -121,7 +121,7 @@ func (k *Keeper) Want(groups ...ib.Group) {
 			continue
 		}
 		e.want, e.wanted, e.rejoin = want, true, true
-		if suits(e.joined, want) != nil {
+		if checkMatch(e.joined, want) != nil {
 			k.report(e, ib.Group{}, nil)
 		}
 		e.wake.raise()
@@ -149,8 +149,8 @@ func (k *Keeper) Refresh() {
 // nobody reads.
 func (k *Keeper) Changed() <-chan struct{} { return k.changed }
 
-// Joined returns a wanted group as the SA last described it. That outlasts the
-// SA's absence, since the switches go on forwarding.
+// Joined returns a wanted group as the SA last described it. It still does while
+// the SA is away, since the switches go on forwarding.
 func (k *Keeper) Joined(mgid ib.MGID) (ib.Group, bool) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -160,8 +160,8 @@ func (k *Keeper) Joined(mgid ib.MGID) (ib.Group, bool) {
 	return ib.Group{}, false
 }
 
-// Err says why the first wanted group that is in trouble could not be joined or
-// verified. A first request that is still under way is no trouble.
+// Err returns the error of the first wanted group that could not be joined or
+// verified. A first request that is still under way is no error.
 func (k *Keeper) Err() error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -180,9 +180,9 @@ func (k *Keeper) report(e *entry, joined ib.Group, err error) {
 	e.joined, e.err = joined, err
 }
 
-// suits fails unless a group can carry what want was to carry. Its rate and SL
-// are its creator's business.
-func suits(g, want ib.Group) error {
+// checkMatch fails unless g has the partition, Q_Key and MTU of want. Its rate and SL
+// may differ: whoever created the group chose them.
+func checkMatch(g, want ib.Group) error {
 	var differs string
 	switch {
 	case g.PKey.Partition() != want.PKey.Partition():

@@ -257,7 +257,8 @@ func TestNextRunLeavesWhatTheLastCouldNot(t *testing.T) {
 	scenario(t, func(r rig) {
 		_, stop := r.start(hookedSA{SA: r.port, beforeLeave: hang}, group(1))
 		start := time.Now()
-		if stop(); time.Since(start) != farewell {
+		stop()
+		if time.Since(start) != leaveTimeout {
 			r.t.Errorf("stopping took %v", time.Since(start))
 		}
 		k, _ := r.start(r.port, group(2))

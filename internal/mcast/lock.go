@@ -63,7 +63,8 @@ func (l *groupLock) share() error {
 	return nil
 }
 
-// try also fails with errBusy if a leaver has unlinked the file since it was opened.
+// try takes the lock without waiting. It fails with errBusy if another process has
+// it, or has left the group and unlinked the file since it was opened.
 func (l *groupLock) try(how int) error {
 	var stat unix.Stat_t
 	err := unix.Flock(int(l.file.Fd()), how|unix.LOCK_NB)
@@ -84,7 +85,8 @@ func (l *groupLock) release(leave func() error) error {
 		return err
 	}
 	defer l.close()
-	// Each lets go before it tries, so of two that go at once, one succeeds.
+	// Unlock before trying for the exclusive lock, so that of two processes that
+	// release at once, one gets it.
 	l.unlock()
 	if err := l.try(unix.LOCK_EX); errors.Is(err, errBusy) {
 		return nil
@@ -97,7 +99,8 @@ func (l *groupLock) release(leave func() error) error {
 	return os.Remove(l.path)
 }
 
-// unlock does not leave it to Close: a child between fork and exec shares the file.
+// unlock is explicit because closing is not enough: a child between fork and exec
+// shares the file.
 func (l *groupLock) unlock() { _ = unix.Flock(int(l.file.Fd()), unix.LOCK_UN) }
 
 func (l *groupLock) close() {

@@ -16,8 +16,9 @@ const (
 	verifyPeriod   = 3500 * time.Millisecond
 	firstBackoff   = 100 * time.Millisecond
 	maxBackoff     = 4 * time.Second
-	// maxLeaves is some ten minutes' worth. It bounds the workers that pile up
-	// while the SA is away; the lock file stays, for the next Run to find.
+	// maxLeaves is how often a leave is tried, about ten minutes in all. It bounds
+	// the workers that pile up while the SA is away. The lock file stays, for the
+	// next Run to find.
 	maxLeaves = 160
 )
 
@@ -26,9 +27,9 @@ type worker struct {
 	keeper *Keeper
 	entry  *entry
 	lock   *groupLock
-	// owesLeave is set before a join, since one that timed out may have worked.
-	owesLeave bool
-	settled   bool // joined under the lock, so it is enough to verify
+	// mustLeave is set before a join, since one that timed out may have worked.
+	mustLeave bool
+	confirmed bool // joined under the lock, so it is enough to verify
 	failures  int  // in a row
 }
 
@@ -36,7 +37,7 @@ type worker struct {
 func (w *worker) run(joining, leaving context.Context) {
 	defer w.lock.close()
 	for leaving.Err() == nil {
-		want, wanted, done := w.orders(joining.Err() != nil)
+		want, wanted, done := w.nextStep(joining.Err() != nil)
 		if done {
 			return
 		}
@@ -63,21 +64,22 @@ func (w *worker) run(joining, leaving context.Context) {
 	}
 }
 
-// orders says what to do next, and retires the entry if that is nothing.
-func (w *worker) orders(stopping bool) (want ib.Group, wanted, done bool) {
+// nextStep says what to do next, and removes the entry if nothing is left to do.
+func (w *worker) nextStep(stopping bool) (want ib.Group, wanted, done bool) {
 	k, e := w.keeper, w.entry
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	select {
-	case <-e.wake: // what it announced is read here
+	case <-e.wake: // the change that it signals is read below
 		w.failures = 0
 	default:
 	}
 	if e.rejoin {
-		e.rejoin, w.settled = false, false
+		e.rejoin, w.confirmed = false, false
 	}
 	wanted = e.wanted && !stopping
-	if done = !wanted && (!w.owesLeave || w.failures >= maxLeaves); done {
+	done = !wanted && (!w.mustLeave || w.failures >= maxLeaves)
+	if done {
 		delete(k.entries, e.want.MGID)
 	}
 	return e.want, wanted, done
@@ -95,16 +97,16 @@ func (r request) ask(ctx context.Context, g ib.Group) (ib.Group, error) {
 func (w *worker) keep(ctx context.Context, want ib.Group) error {
 	sa := w.keeper.sa
 	known, _ := w.keeper.Joined(want.MGID)
-	if w.settled {
-		if now, err := request(sa.Verify).ask(ctx, known); err == nil && suits(now, want) == nil {
+	if w.confirmed {
+		if now, err := request(sa.Verify).ask(ctx, known); err == nil && checkMatch(now, want) == nil {
 			w.report(want, now, nil)
 			return nil
 		}
 	}
-	// A holder that is leaving may be stopped for good, so join without the lock
-	// too. Its leave can undo that, hence one more join once the lock is had.
+	// A process that holds the lock to leave may be stopped for good, so join even
+	// without the lock. Its leave can undo that join, so join again once locked.
 	lockErr := w.lock.share()
-	w.owesLeave, w.settled = true, false
+	w.mustLeave, w.confirmed = true, false
 	joined, err := request(sa.Join).ask(ctx, want)
 	if err != nil {
 		if ctx.Err() == nil {
@@ -112,13 +114,13 @@ func (w *worker) keep(ctx context.Context, want ib.Group) error {
 		}
 		return err
 	}
-	if err := suits(joined, want); err != nil {
+	if err := checkMatch(joined, want); err != nil {
 		w.report(want, ib.Group{}, err)
-		// To stay would keep the wrong group alive. If this fails, it is still owed.
+		// To stay would keep the wrong group alive. A failed leave is tried again later.
 		_ = w.leave(ctx, joined)
 		return err
 	}
-	w.settled = lockErr == nil
+	w.confirmed = lockErr == nil
 	if errors.Is(lockErr, errBusy) {
 		w.report(want, joined, nil)
 	} else {
@@ -127,7 +129,8 @@ func (w *worker) keep(ctx context.Context, want ib.Group) error {
 	return lockErr
 }
 
-// report drops the answer to a question that is no longer asked.
+// report passes a result to the Keeper, unless what is wanted has changed since
+// the request.
 func (w *worker) report(asked, joined ib.Group, err error) {
 	k, e := w.keeper, w.entry
 	k.mu.Lock()
@@ -138,12 +141,12 @@ func (w *worker) report(asked, joined ib.Group, err error) {
 }
 
 func (w *worker) leave(ctx context.Context, g ib.Group) error {
-	w.settled = false
+	w.confirmed = false
 	err := w.lock.release(func() error {
 		ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 		defer cancel()
 		return w.keeper.sa.Leave(ctx, g)
 	})
-	w.owesLeave = err != nil
+	w.mustLeave = err != nil
 	return err
 }

@@ -23,8 +23,8 @@ func finish(f eth.Frame, h Header) (Verified, error) {
 	}
 	covered, isOuter := f[start:], isIP && start == ip.payload
 
-	// The header cannot ask for a CRC. Inside a tunnel the field's place gives
-	// SCTP away, since no other protocol has its checksum there.
+	// The header cannot ask for a CRC. Inside a tunnel SCTP is recognised by
+	// the field's offset, since no other protocol has its checksum there.
 	if at == sctpChecksumAt && isIP && (!isOuter || ip.proto == protoSCTP) {
 		if len(covered) < at+crc32.Size {
 			return Unverified, ErrMalformed
@@ -41,7 +41,7 @@ func finish(f eth.Frame, h Header) (Verified, error) {
 		put16(covered, at, total.checksum())
 	}
 
-	// The result is only as right as the seed that came with the frame.
+	// Vouch for the result only if the pseudo-header sum that came with the frame was right.
 	if !isOuter || ip.transportLen(f) == 0 || seed != (ip.pseudo(f)+partial(len(covered))).fold() {
 		return Unverified, nil
 	}

@@ -184,7 +184,7 @@ func (l *ipLayer) transportLen(f []byte) int {
 }
 
 // transport returns the offset of the checksum in the TCP or UDP header, and
-// what a right one is called.
+// the Verified value that says it is right.
 func (l *ipLayer) transport() (checksumAt int, good Verified) {
 	if l.proto == protoTCP {
 		return tcpChecksumAt, TCPGood

@@ -155,13 +155,15 @@ func (f flow) wrap(b []byte) []byte {
 		proto = layers.IPProtocolGRE
 		b = serialize(b, &layers.GRE{ChecksumPresent: f.OuterChecksum, KeyPresent: true, Key: 42, Protocol: ipType(f.V6)})
 	case inIP:
-		if proto = layers.IPProtocolIPv4; f.V6 {
+		proto = layers.IPProtocolIPv4
+		if f.V6 {
 			proto = layers.IPProtocolIPv6
 		}
 	}
 	ip := newIP(f.OuterV6, id, proto)
 	if proto == layers.IPProtocolUDP {
-		if b = datagram(b, ip, 999); !f.OuterChecksum {
+		b = datagram(b, ip, 999)
+		if !f.OuterChecksum {
 			b[6], b[7] = 0, 0
 		}
 	}

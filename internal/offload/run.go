@@ -146,7 +146,7 @@ func (r *run) verify(f []byte) bool {
 	return (r.ip.pseudo(f) + partial(len(t)) + sum(t)).checksum() == 0
 }
 
-// extend adds f, by which r is continued.
+// extend adds f, which continuedBy has accepted.
 func (r *run) extend(f []byte) {
 	size := len(f) - r.headLen
 	r.count++
@@ -167,7 +167,8 @@ func (r *run) appendHead(b []byte) []byte {
 	t, length, gso := head[ip.payload:], r.length-ip.payload, GSOUDP
 	if ip.proto == protoTCP {
 		put16(t, tcpFlagsAt, get16(t, tcpFlagsAt)|r.last)
-		if gso = GSOTCPv4; ip.v6 {
+		gso = GSOTCPv4
+		if ip.v6 {
 			gso = GSOTCPv6
 		}
 	} else {

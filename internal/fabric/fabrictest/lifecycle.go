@@ -44,7 +44,8 @@ func (q *queue) settle(sends bool) {
 	q.t.Helper()
 	for range 4 {
 		must(q.t, "arm", q.Arm(sends))
-		if q.drain(); !q.readable() {
+		q.drain()
+		if !q.readable() {
 			return
 		}
 		must(q.t, "disarm", q.Disarm(true))
@@ -66,7 +67,8 @@ func testWakeOnArrival(t *testing.T, a, b *node) {
 			continue
 		}
 		rx.wake()
-		if rx.drain(); len(rx.waiting) == 0 && round == 0 {
+		rx.drain()
+		if len(rx.waiting) == 0 && round == 0 {
 			t.Fatal("the first signal came before its datagram")
 		}
 		rx.expect(data)

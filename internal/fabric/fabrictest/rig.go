@@ -138,7 +138,8 @@ func (q *queue) reap(want int) {
 	testenv.Eventually(q.t, func() error {
 		n, err := q.Reap()
 		must(q.t, "reap", err)
-		if got += n; got < want {
+		got += n
+		if got < want {
 			return fmt.Errorf("%d of %d sends have finished", got, want)
 		}
 		return nil
@@ -172,7 +173,8 @@ func (q *queue) drain() {
 func (q *queue) expect(want []byte) ib.Received {
 	q.t.Helper()
 	testenv.Eventually(q.t, func() error {
-		if q.drain(); len(q.waiting) == 0 {
+		q.drain()
+		if len(q.waiting) == 0 {
 			return fmt.Errorf("%.24q has not arrived", want)
 		}
 		return nil
@@ -197,7 +199,8 @@ func (q *queue) awaitProbe(dest ib.Dest, receivers ...*queue) {
 	testenv.Eventually(q.t, func() (err error) {
 		q.send(dest, []byte("probe"))
 		for _, r := range receivers {
-			if r.drain(); r.probes == 0 {
+			r.drain()
+			if r.probes == 0 {
 				err = errors.New("no probe has arrived")
 			}
 		}

@@ -26,7 +26,7 @@ type arrival struct {
 	err        error
 }
 
-// attempts holds the patience of each try: short at first, since a MAD is
+// attempts holds the timeout of each try: short at first, since a MAD is
 // easily lost, and at last long enough for a busy SA.
 var attempts = [...]time.Duration{500 * time.Millisecond, time.Second, 2 * time.Second}
 
@@ -38,8 +38,8 @@ var errSilent = errors.New("the subnet administrator does not answer; check with
 // ask sends the request that build makes from the port's GID, until the SA
 // answers. After a failure the port is read afresh, because the SM may have moved.
 func (c *Client) ask(ctx context.Context, build func(self ib.GID) request) (rec record, err error) {
-	for _, patience := range attempts {
-		rec, err = c.try(ctx, build, patience)
+	for _, timeout := range attempts {
+		rec, err = c.try(ctx, build, timeout)
 		if err != nil {
 			c.known.Store(nil)
 		}
@@ -50,7 +50,7 @@ func (c *Client) ask(ctx context.Context, build func(self ib.GID) request) (rec 
 	return rec, err
 }
 
-func (c *Client) try(ctx context.Context, build func(ib.GID) request, patience time.Duration) (record, error) {
+func (c *Client) try(ctx context.Context, build func(ib.GID) request, timeout time.Duration) (record, error) {
 	if err := ctx.Err(); err != nil {
 		return record{}, err
 	}
@@ -64,17 +64,17 @@ func (c *Client) try(ctx context.Context, build func(ib.GID) request, patience t
 		c.known.Store(port)
 	}
 	req := build(port.GID)
-	id, replies, err := c.start(*port, req, patience)
+	id, replies, err := c.start(*port, req, timeout)
 	if err != nil {
 		return record{}, err
 	}
 	defer c.forget(id)
-	timeout := time.After(patience)
+	expired := time.After(timeout)
 	for failure := errSilent; ; {
 		select {
 		case <-ctx.Done():
 			return record{}, fmt.Errorf("%w: %w", ctx.Err(), failure)
-		case <-timeout:
+		case <-expired:
 			return record{}, failure
 		case reply := <-replies:
 			if reply.err != nil {
@@ -87,13 +87,13 @@ func (c *Client) try(ctx context.Context, build func(ib.GID) request, patience t
 			if !errors.Is(err, statusBusy) {
 				return rec, err
 			}
-			failure = err // leave it alone for the rest of this try
+			failure = err // the SA is busy: wait out this try before asking again
 		}
 	}
 }
 
 // start sends req and returns where its reply will arrive.
-func (c *Client) start(port Port, req request, patience time.Duration) (tid, <-chan arrival, error) {
+func (c *Client) start(port Port, req request, timeout time.Duration) (tid, <-chan arrival, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.closed {
@@ -105,7 +105,7 @@ func (c *Client) start(port Port, req request, patience time.Duration) (tid, <-c
 		if err != nil {
 			return err
 		}
-		return c.wire.send(route, key, req.marshal(c.lastID), patience)
+		return c.wire.send(route, key, req.marshal(c.lastID), timeout)
 	}
 	err := send(c.needsGRH)
 	// libibumad cannot say that a port requires a GRH, as virtual functions do.

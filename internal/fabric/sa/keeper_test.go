@@ -40,7 +40,8 @@ func TestKeptGroupsReturnAfterARestart(t *testing.T) {
 	start := time.Now()
 	s.StartManager()
 	first, second := a.keep(want, old.MLID), b.keep(want, old.MLID)
-	if want.MLID = first.MLID; first != want || second != want {
+	want.MLID = first.MLID
+	if first != want || second != want {
 		t.Errorf("the ports have %+v and %+v, want %+v", first, second, want)
 	}
 	t.Logf("MLID %#x became %#x, %v after OpenSM was started on ibsim", old.MLID, want.MLID, time.Since(start).Round(time.Millisecond))

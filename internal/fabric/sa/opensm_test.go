@@ -202,7 +202,8 @@ func TestRestartErasesGroups(t *testing.T) {
 	_, err = a.group("Join", wanted(2, ib.DefaultPKey)) // which takes the old MLID
 	must(t, err)
 	g, err := a.group("Join", want)
-	if must(t, err); g.MLID == old.MLID {
+	must(t, err)
+	if g.MLID == old.MLID {
 		t.Errorf("the MLID is still %#x", g.MLID)
 	}
 	must(t, shown(s, g, ibsim.A))

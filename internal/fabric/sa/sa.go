@@ -20,7 +20,7 @@ type Client struct {
 	wire     wire
 	name     string
 	listener sync.WaitGroup
-	// known spares each request a read of the port, which asks its firmware for every P_Key.
+	// known caches the port's state, since reading it asks the firmware for every P_Key.
 	known atomic.Pointer[Port]
 
 	mu        sync.Mutex
@@ -48,7 +48,8 @@ func newClient(w wire, name string) *Client {
 // Port reads the port's present state.
 func (c *Client) Port() (Port, error) { return c.wire.port() }
 
-// Close fails the requests in progress. It leaves no group: those are the port's.
+// Close fails the requests in progress. It leaves no group, since memberships belong
+// to the port.
 func (c *Client) Close() error {
 	c.mu.Lock()
 	again := c.closed
@@ -72,7 +73,7 @@ const (
 // Join makes the port a member of want.MGID, and returns the group as it is.
 // It creates a missing group with want's keys, MTU, rate and SL.
 func (c *Client) Join(ctx context.Context, want ib.Group) (ib.Group, error) {
-	c.known.Store(nil) // a join follows every change of the port
+	c.known.Store(nil) // callers join after every change of the port, so read it afresh
 	g, err := c.member(ctx, methodSet, joinMask, want)
 	if refused(err) {
 		g, err = c.create(ctx, want)

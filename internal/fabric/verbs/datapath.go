@@ -117,7 +117,7 @@ func (c *cCompletion) failure() error {
 }
 
 func (q *qp) Reap() (int, error) {
-	// With nothing awaited there is no call to make, but a fault must still show.
+	// No completion is due, so skip the poll, but still report a broken QP.
 	if q.finished != q.awaited || q.broken.Load() || q.port.gone.Load() {
 		done, err := q.poll(&q.sendCQ, len(q.sends))
 		if err != nil {

@@ -37,7 +37,7 @@ func (p *port) startWatch() error {
 		for !p.gone.Load() && file.SetReadDeadline(time.Now().Add(checkInterval)) == nil {
 			err := conn.Read(func(uintptr) bool { return !p.takeEvents() })
 			if errors.Is(err, os.ErrDeadlineExceeded) {
-				_, _ = p.query() // it signals what it finds
+				_, _ = p.query() // query itself signals a change
 			}
 		}
 	})

@@ -77,7 +77,7 @@ func (o Options) choose(ports []PortInfo) (PortInfo, error) {
 		return o.Device != "" && o.Device != p.Device || o.Port != 0 && o.Port != p.Port
 	})
 	active := slices.DeleteFunc(slices.Clone(allowed), func(p PortInfo) bool { return p.State != fabric.Active })
-	// At boot an adapter's Ethernet port is active before the subnet manager has come round.
+	// At boot an adapter's Ethernet port is active before the subnet manager has activated its InfiniBand port.
 	early := len(active) == 1 && active[0].Link == fabric.RoCE &&
 		slices.ContainsFunc(allowed, func(p PortInfo) bool { return p.Link == fabric.InfiniBand && p.State != fabric.Down })
 	switch {

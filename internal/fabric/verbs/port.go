@@ -83,7 +83,7 @@ func Open(o Options) (fabric.Port, error) {
 	}
 	p.SA = noSA{p}
 	if err := p.open(); err != nil {
-		_ = p.resources.run() // the first failure is the one to tell
+		_ = p.resources.run() // report the first failure, not this one
 		return nil, fmt.Errorf("open %s: %w", p.Name(), err)
 	}
 	return p, nil

@@ -89,7 +89,7 @@ func (p *port) OpenQP(cfg fabric.QPConfig) (fabric.QP, error) {
 		attached: map[attachment]int{},
 	}
 	if err := q.open(cfg); err != nil {
-		_ = q.free() // the first failure is the one to tell
+		_ = q.free() // report the first failure, not this one
 		return nil, fmt.Errorf("open a QP on %s: %w", p.Name(), p.cause(err))
 	}
 	return q, nil
@@ -205,7 +205,7 @@ func (q *qp) create(cfg fabric.QPConfig) error {
 	if err := cmp.Or(q.createCQ(&q.sendCQ, cfg.SendDepth), q.createCQ(&q.recvCQ, cfg.RecvDepth)); err != nil {
 		return err
 	}
-	// No verb tells how much a device can take inline, but for refusing more.
+	// No verb reports a device's limit on inline data, so ask for less if it refuses.
 	for _, inline := range []uint32{wantInline, wantInline / 2, 0} {
 		init := cQPInit{
 			sendCQ: q.sendCQ.cq, sendDepth: uint32(cfg.SendDepth), sendSGEs: uint32(len(sendRequest{}.sges)),
@@ -227,7 +227,7 @@ func (q *qp) createCQ(c *completionQueue, depth int) error {
 		return fmt.Errorf("create a queue of %d completions: %w", depth, explainLocked(errno))
 	}
 	q.resources = append(q.resources, func() error {
-		// Acknowledging takes a lock, and only destruction waits for it.
+		// Events are acknowledged only here: that takes a lock, and only destroying the CQ needs it.
 		lib.ackCQEvents.Do(c.cq, uintptr(c.events))
 		return check(lib.destroyCQ.Int(c.cq))
 	})

@@ -78,7 +78,8 @@ func awaitAttrs(t *testing.T, port fabric.Port, ok func(fabric.Attrs) bool) {
 	t.Helper()
 	testenv.Eventually(t, func() error {
 		attrs, err := port.Attrs()
-		if must(t, err); !ok(attrs) {
+		must(t, err)
+		if !ok(attrs) {
 			return fmt.Errorf("%s is still %+v", port.Name(), attrs)
 		}
 		return nil
