@@ -62,7 +62,8 @@ func TestClosedUntilTheGUIDIsAllowed(t *testing.T) {
 	c.a, c.b = c.applicant("host2"), c.applicant("host3")
 	c.turnedAway(c.a, "host2", "denied", "--allow "+guidOf("host2"))
 	table, err := c.gw.Ask("hosts")
-	if check(t, err); !strings.Contains(table, guidOf("host2")) {
+	check(t, err)
+	if !strings.Contains(table, guidOf("host2")) {
 		t.Errorf("hosts has no GUID to paste:\n%s", table)
 	}
 

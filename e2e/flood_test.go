@@ -28,7 +28,8 @@ func TestBroadcastsArriveOnceAndNeverComeBack(t *testing.T) {
 		var want []int
 		for n := range total {
 			way.from.send(numbered(eth.Broadcast(), way.src, n))
-			if want = append(want, n); len(want)%burst == 0 {
+			want = append(want, n)
+			if len(want)%burst == 0 {
 				for _, w := range way.to {
 					w.await(numbered(eth.Broadcast(), way.src, n))
 				}

@@ -37,7 +37,8 @@ func TestPingNeedsNoIP(t *testing.T) {
 	const peer = "host3/eoib0"
 	for target, from := range map[string]string{"gateway": "gw", "gw": "gw", "HOST3": peer, peer: peer, mac.String(): peer, guidOf("host3"): peer} {
 		out, err := c.a.Ask("ping", "-c", "2", "-i", "10ms", "-W", testenv.Patience.String(), target)
-		if check(t, err); !strings.Contains(out, "reply from "+from+" (LID") || !strings.Contains(out, "2 sent, 2 received") {
+		check(t, err)
+		if !strings.Contains(out, "reply from "+from+" (LID") || !strings.Contains(out, "2 sent, 2 received") {
 			t.Errorf("ping %s:\n%s", target, out)
 		}
 	}
@@ -137,7 +138,8 @@ func TestSlowCaptureReaderLosesNoTraffic(t *testing.T) {
 	}
 	stop()
 	_, err = io.Copy(io.Discard, capture)
-	if check(t, err, capture.Close()); capture.Lost() == 0 {
+	check(t, err, capture.Close())
+	if capture.Lost() == 0 {
 		t.Error("the capture lost nothing, so its reader was not slow")
 	}
 }
@@ -172,7 +174,8 @@ func TestHostileNamesStayText(t *testing.T) {
 		for _, command := range commands {
 			text, textErr := d.Ask(command)
 			data, dataErr := d.Ask(command, "--json")
-			if check(t, textErr, dataErr, contains(text, odd)); !json.Valid([]byte(data)) {
+			check(t, textErr, dataErr, contains(text, odd))
+			if !json.Valid([]byte(data)) {
 				t.Errorf("%s --json is not JSON:\n%s", command, data)
 			}
 			outputs = append(outputs, text, data)
@@ -243,7 +246,8 @@ func confine(t testing.TB, d *lab.Daemon) {
 	var effective uint64
 	_, rest, _ := strings.Cut(readText(t, fmt.Sprintf("/proc/%d/status", d.PID())), "CapEff:")
 	_, err = fmt.Sscanf(rest, "%x", &effective)
-	if check(t, err); bits.OnesCount64(effective) != len(strings.Fields(set[1])) {
+	check(t, err)
+	if bits.OnesCount64(effective) != len(strings.Fields(set[1])) {
 		t.Fatalf("%s has the capabilities %#x, want %s", d.Binary, effective, set[1])
 	}
 }

@@ -83,7 +83,8 @@ func (c *cluster) awaitSL(d *lab.Daemon, from *wire, dst eth.MAC, priority eth.P
 	defer capture.Kill()
 	want := regexp.MustCompile(fmt.Sprintf(`Out .*, SL %d, .* > %s, VLAN 9 priority %d,`, sl, dst, priority))
 	testenv.Eventually(c.t, func() error {
-		if from.send(numbered(dst, from.mac, 0, dot1q(9, priority))); !want.MatchString(capture.Log()) {
+		from.send(numbered(dst, from.mac, 0, dot1q(9, priority)))
+		if !want.MatchString(capture.Log()) {
 			return fmt.Errorf("%s has captured nothing like %q", d.Name, want)
 		}
 		return nil

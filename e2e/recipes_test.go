@@ -55,7 +55,8 @@ func runRecipe(t *testing.T, recipe string) {
 		if machines[name] == nil {
 			var err error
 			machines[name], err = r.Namespace(name)
-			if check(t, err); strings.HasPrefix(name, "gw") {
+			check(t, err)
+			if strings.HasPrefix(name, "gw") {
 				check(t, machines[name].Plug("eth1", name))
 			}
 		}

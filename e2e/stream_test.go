@@ -54,7 +54,8 @@ type stream struct {
 func transfer(t testing.TB, from, to *lab.Namespace, address netip.Addr, size int64) {
 	t.Helper()
 	s := openStream(t, from, to, address, size, 0)
-	if s.wait(); s.received.Load() != size {
+	s.wait()
+	if s.received.Load() != size {
 		t.Fatalf("%s received %d of %d bytes", address, s.received.Load(), size)
 	}
 }

@@ -27,7 +27,8 @@ func (c *cluster) awaitGroups(want ...int) {
 		for _, g := range groups {
 			sizes = append(sizes, len(g.Members))
 		}
-		if slices.Sort(sizes); !slices.Equal(sizes, want) {
+		slices.Sort(sizes)
+		if !slices.Equal(sizes, want) {
 			return fmt.Errorf("the groups have %v members, want %v", sizes, want)
 		}
 		return err

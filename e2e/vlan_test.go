@@ -119,7 +119,8 @@ func TestTCPBetweenAccessPortsCrossesTheLANTagged(t *testing.T) {
 	exchange(t, a.Namespace, stationA.IPv4(), b.Namespace, stationB.IPv4(), 2*mebibyte)
 	longest := 0
 	for _, f := range l.cable.heard() {
-		if longest = max(longest, len(f)); f.Src() == a.mac && f.VLAN() != 100 {
+		longest = max(longest, len(f))
+		if f.Src() == a.mac && f.VLAN() != 100 {
 			t.Fatalf("the LAN heard a frame in VLAN %d", f.VLAN())
 		}
 	}

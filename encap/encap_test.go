@@ -74,7 +74,8 @@ func TestEveryLengthComesBackOnEveryMTU(t *testing.T) {
 		for length := eth.HeaderLen; length <= eth.MaxFrameLen; length++ {
 			var got []byte
 			for _, datagram := range cut(ring, source[:length], r.IntN(min(length, SlotLen-HeaderLen)), mtu) {
-				if got = feed(reassembler, 0, 2, datagram); len(datagram) > int(mtu) {
+				got = feed(reassembler, 0, 2, datagram)
+				if len(datagram) > int(mtu) {
 					t.Fatalf("a datagram of %d bytes on MTU %d", len(datagram), mtu)
 				}
 			}
@@ -105,7 +106,8 @@ func TestAFaultyFabricNeverYieldsAWrongFrame(t *testing.T) {
 		next := streams[i][r.IntN(20)/19]
 		streams[i] = streams[i][min(r.IntN(20), 1):]
 		if frame := feed(reassembler, 0, ib.QPN(i), next); frame != nil {
-			if whole++; !sent[string(frame)] {
+			whole++
+			if !sent[string(frame)] {
 				t.Fatal("a frame came out that nobody sent")
 			}
 		}
@@ -162,8 +164,10 @@ func TestNothingIsReusedBeforeItsSendHasFinished(t *testing.T) {
 			}
 		}
 		flying, copies = flying[done:], copies[done:]
-		if ring.Finish(done); len(flying) == 0 {
-			if ring.Seal(); len(ring.Space(1)) != 32<<10 {
+		ring.Finish(done)
+		if len(flying) == 0 {
+			ring.Seal()
+			if len(ring.Space(1)) != 32<<10 {
 				t.Fatal("arena leaked")
 			}
 		}
@@ -180,12 +184,14 @@ func FuzzReassembly(f *testing.F) {
 	f.Fuzz(func(t *testing.T, script []byte) {
 		for ; len(script) >= 6; script = script[6:] {
 			frame := feed(r, 0, ib.QPN(script[0]), slices.Concat(script[2:6], payload[:32*int(script[1])]))
-			if r.Release(); len(frame) > bufferSize {
+			r.Release()
+			if len(frame) > bufferSize {
 				t.Fatalf("a frame of %d bytes", len(frame))
 			}
 		}
 		r.Expire(time.Second)
-		if r.Release(); r.open != 0 || len(r.free) != ways<<setBits+1 {
+		r.Release()
+		if r.open != 0 || len(r.free) != ways<<setBits+1 {
 			t.Fatalf("%d frames are open and %d buffers free", r.open, len(r.free))
 		}
 	})

@@ -34,7 +34,8 @@ func TestFramesAgreeWithGopacket(t *testing.T) {
 		for i := range tags {
 			tag := &layers.Dot1Q{Priority: rapid.Uint8Range(0, 7).Draw(t, "priority"), VLANIdentifier: rapid.Uint16Range(0, 4095).Draw(t, "vlan")}
 			*next = rapid.SampledFrom([]layers.EthernetType{layers.EthernetTypeDot1Q, layers.EthernetTypeQinQ}).Draw(t, "type")
-			if stack, next = append(stack, tag), &tag.Type; vlan == Untagged {
+			stack, next = append(stack, tag), &tag.Type
+			if vlan == Untagged {
 				vlan = VLAN(tag.VLANIdentifier)
 			}
 			if i == 0 {
@@ -67,7 +68,8 @@ func FuzzFrame(f *testing.F) {
 		if tagged.VLAN() != Frame(raw).VLAN() {
 			t.Fatalf("a priority tag hides the VLAN of %x", raw)
 		}
-		if tagged.SetVLAN(100); tagged.VLAN() != 100 || tagged.Priority() != 5 || !bytes.Equal(tagged.PopTag(), raw) {
+		tagged.SetVLAN(100)
+		if tagged.VLAN() != 100 || tagged.Priority() != 5 || !bytes.Equal(tagged.PopTag(), raw) {
 			t.Fatalf("%x does not survive a tag", raw)
 		}
 	})
