@@ -14,7 +14,7 @@ import (
 const ReleaseCommit = "86ed6bc61ebb149be5852c0900385712d33284c4"
 
 // ErrNoRelease means that git cannot find ReleaseCommit.
-var ErrNoRelease = errors.New("the released commit " + ReleaseCommit + " in git's history (in a shallow clone, run git fetch --unshallow)")
+var ErrNoRelease = errors.New("git cannot find the released commit; in a shallow clone, run git fetch --unshallow")
 
 // Binaries is a directory that holds eoibgw and eoibhost.
 type Binaries string
@@ -43,7 +43,7 @@ func BuildRelease(dir string, flags ...string) (Binaries, error) {
 // ExtractRelease copies the release's source from git's history into dir, which it makes.
 func ExtractRelease(dir string) (Source, error) {
 	if err := run(exec.Command("git", "cat-file", "-e", ReleaseCommit+"^{commit}")); err != nil {
-		return "", fmt.Errorf("cannot find %w: %w", ErrNoRelease, err)
+		return "", fmt.Errorf("%w: %w", ErrNoRelease, err)
 	}
 	// Run in a subdirectory, git archive would take only that.
 	top, err := output(exec.Command("git", "rev-parse", "--show-toplevel"))
