@@ -52,14 +52,19 @@ type contender struct {
 	build       func(*network) error
 }
 
-// peerName is the contender that ratios are taken to.
-const peerName = "vxlan"
+const (
+	// peerName is the contender that ratios are taken to.
+	peerName = "vxlan"
+	// releaseName is the contender whose daemons are built from lab.ReleaseCommit.
+	releaseName = "eoib-release"
+)
 
 func contenders(flags []string) []contender {
 	return []contender{
 		{"bridge", "Linux bridge, no tunnel", buildBridge},
 		{peerName, "Kernel VXLAN, as over IPoIB", func(n *network) error { return buildVXLAN(n, true) }},
 		{"vxlan-veth", "Kernel VXLAN, never segmenting", func(n *network) error { return buildVXLAN(n, false) }},
+		{releaseName, "eoib, as released", func(n *network) error { return buildEoIB(n, false, flags...) }},
 		{"eoib", "eoib", func(n *network) error { return buildEoIB(n, false, flags...) }},
 		{"eoib-pinned", "eoib --cpus", func(n *network) error { return buildEoIB(n, true, flags...) }},
 		{"eoib-plain", "eoib --offload=false", func(n *network) error { return buildEoIB(n, false, append([]string{"--offload=false"}, flags...)...) }},

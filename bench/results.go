@@ -45,8 +45,9 @@ type cell struct {
 	Values sample  `json:"values"`
 	Median float64 `json:"median"`
 	// Spread is half the range, as a share of the median.
-	Spread float64 `json:"spread"`
-	Ratio  float64 `json:"ratio_to_vxlan,omitempty"`
+	Spread       float64 `json:"spread"`
+	Ratio        float64 `json:"ratio_to_vxlan,omitempty"`
+	ReleaseRatio float64 `json:"ratio_to_release,omitempty"`
 }
 
 func newResults(fabric string, rounds int) (*results, error) {
@@ -108,12 +109,19 @@ func (r *results) summarise() {
 				c.Spread = (slices.Max(c.Values) - slices.Min(c.Values)) / 2 / c.Median
 			}
 		}
-		if peer := row.Cells[peerName]; peer != nil && peer.Median > 0 && !strings.HasPrefix(row.Unit, "%") {
-			for _, c := range row.Cells {
-				c.Ratio = c.Median / peer.Median
-			}
+		for _, c := range row.Cells {
+			c.Ratio, c.ReleaseRatio = row.ratio(c, peerName), row.ratio(c, releaseName)
 		}
 	}
+}
+
+// ratio compares a cell's median with a contender's. It is 0 if there is nothing to compare.
+func (r *row) ratio(c *cell, contender string) float64 {
+	other := r.Cells[contender]
+	if other == nil || other.Median <= 0 || strings.HasPrefix(r.Unit, "%") {
+		return 0
+	}
+	return c.Median / other.Median
 }
 
 // figure keeps three significant digits, and all of a whole number.
@@ -126,8 +134,13 @@ func figure(value float64) string {
 }
 
 // printTable writes aligned Markdown, to be read or pasted.
+// Its ratios are to VXLAN or, in a run with the release and no VXLAN, to the release.
 func (r *results) printTable(w io.Writer) error {
-	fmt.Fprintf(w, "\n%s; on %s; %.1f%% of the CPU time was stolen.\nMedian of %d rounds, ± half their range, and (ratio to %s).\n\n", r.Machine, r.Fabric, 100*r.Stolen, r.Rounds, peerName)
+	baseline := peerName
+	if slices.Contains(r.Contenders, releaseName) && !slices.Contains(r.Contenders, peerName) {
+		baseline = releaseName
+	}
+	fmt.Fprintf(w, "\n%s; on %s; %.1f%% of the CPU time was stolen.\nMedian of %d rounds, ± half their range, and (ratio to %s).\n\n", r.Machine, r.Fabric, 100*r.Stolen, r.Rounds, baseline)
 	table := tabwriter.NewWriter(w, 0, 0, 1, ' ', 0)
 	line := func(cells ...string) { fmt.Fprintf(table, "| %s\t|\n", strings.Join(cells, "\t| ")) }
 	line(append([]string{"Work", "Unit"}, r.Contenders...)...)
@@ -137,8 +150,9 @@ func (r *results) printTable(w io.Writer) error {
 		for _, name := range r.Contenders {
 			text := ""
 			if c := row.Cells[name]; c != nil {
-				if text = fmt.Sprintf("%s ±%.0f%%", figure(c.Median), 100*c.Spread); c.Ratio != 0 && name != peerName {
-					text += fmt.Sprintf(" (%.2f×)", c.Ratio)
+				text = fmt.Sprintf("%s ±%.0f%%", figure(c.Median), 100*c.Spread)
+				if ratio := row.ratio(c, baseline); ratio != 0 && name != baseline {
+					text += fmt.Sprintf(" (%.2f×)", ratio)
 				}
 			}
 			cells = append(cells, text)

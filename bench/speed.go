@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net/netip"
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"time"
@@ -18,7 +19,7 @@ import (
 type speedCommand struct {
 	Rounds     int                   `default:"5" help:"How many times to run each contender on each work."`
 	Seconds    int                   `default:"2" help:"Length of a TCP run; a UDP run takes half."`
-	Contenders []string              `default:"bridge,vxlan,vxlan-veth,eoib,eoib-pinned,eoib-plain" enum:"bridge,vxlan,vxlan-veth,eoib,eoib-pinned,eoib-plain" help:"Which to set up."`
+	Contenders []string              `default:"bridge,vxlan,vxlan-veth,eoib,eoib-pinned,eoib-plain" enum:"bridge,vxlan,vxlan-veth,eoib-release,eoib,eoib-pinned,eoib-plain" help:"Which to set up, of ${enum}. eoib-release is built from git's history, and runs only if named."`
 	Work       *regexp.Regexp        `default:"." help:"Run only the work whose name matches."`
 	Flag       []string              `sep:"none" help:"A flag for the daemons, such as --flag=--queues=2. May repeat."`
 	Target     map[string]netip.Addr `placeholder:"NAME=ADDRESS" help:"Set nothing up, and measure from this machine to a bench serve at each address. Ratios are to the one named vxlan."`
@@ -49,11 +50,18 @@ func (c *speedCommand) Run(ctx context.Context) error {
 	return c.race(ctx, "the interfaces given, at their own MTU", entrants, list)
 }
 
-func (c *speedCommand) runInLab(ctx context.Context, binaries lab.Binaries, list []work) (err error) {
+func (c *speedCommand) runInLab(ctx context.Context, today lab.Binaries, list []work) (err error) {
 	var entrants []entrant
 	for _, contender := range contenders(c.Flag) {
 		if !slices.Contains(c.Contenders, contender.name) {
 			continue
+		}
+		binaries := today
+		if contender.name == releaseName {
+			progress("building the release")
+			if binaries, err = lab.BuildRelease(filepath.Join(string(today), "release")); err != nil {
+				return err
+			}
 		}
 		progress("setting up " + contender.name)
 		e := entrant{contender.name, map[eth.MTU]*network{}}
@@ -74,7 +82,8 @@ func (c *speedCommand) runInLab(ctx context.Context, binaries lab.Binaries, list
 }
 
 // race has the entrants take turns at each work, so that they share whatever else
-// the machine is doing.
+// the machine is doing. Their order is reversed in every other round, so that
+// none gains from its place.
 func (c *speedCommand) race(ctx context.Context, fabric string, entrants []entrant, list []work) error {
 	r, err := newResults(fabric, c.Rounds)
 	if err != nil {
@@ -98,6 +107,7 @@ func (c *speedCommand) race(ctx context.Context, fabric string, entrants []entra
 			}
 			fmt.Fprintln(os.Stderr)
 		}
+		slices.Reverse(entrants)
 	}
 	stolenAfter, err := stolen()
 	r.Stolen = float64(stolenAfter-stolenBefore) / float64(time.Since(start))
