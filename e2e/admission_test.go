@@ -117,6 +117,8 @@ func TestKeyRotationLosesNothing(t *testing.T) {
 	c.gw = c.steadyGateway("gw", "--key-file", c.write("gw.key", old))
 	c.startHosts("--key-file", c.write("hosts.key", old))
 	left := c.host(4, "--key-file", c.write("left.key", old))
+	leftMAC := c.hostWire(left).mac
+	placed(t, eth.Untagged, leftMAC, "host4", c.a, c.b)
 	c.connected()
 	w := c.wires()
 	trickles := []*trickle{unicastTrickle(w[0], w[1]), unicastTrickle(w[1], w[2]), unicastTrickle(w[2], w[0])}
@@ -132,7 +134,7 @@ func TestKeyRotationLosesNothing(t *testing.T) {
 	hangUp(t, c.gw, "policy reloaded")
 
 	hearsAgain(t, c.gw, 2)
-	placed(t, eth.Untagged, c.hostWire(left).mac, "", c.a, c.b)
+	placed(t, eth.Untagged, leftMAC, "", c.a, c.b)
 	awaitHealth(t, left, admin.GatewayLost, "wrong-key")
 	for _, f := range trickles {
 		f.exactlyOnce()
@@ -153,6 +155,7 @@ func TestRevocationCutsOffOneHost(t *testing.T) {
 	c.startHosts()
 	revoked := c.host(4)
 	w, outcast := c.wires(), c.hostWire(revoked)
+	placed(t, eth.Untagged, outcast.mac, "host4", c.daemons()...)
 	goDirect(t, revoked, c.a)
 	outcast.insist(numbered(w[1].mac, outcast.mac, 0), w[1])
 	trickles := []*trickle{unicastTrickle(w[0], w[1]), unicastTrickle(w[1], w[2]), unicastTrickle(w[2], w[0])}
@@ -162,6 +165,7 @@ func TestRevocationCutsOffOneHost(t *testing.T) {
 	c.write("gw.toml", allowing("host2", "host3"))
 	hangUp(t, c.gw, "policy reloaded")
 	placed(t, eth.Untagged, outcast.mac, "", c.daemons()...)
+	awaitLog(t, c.gw, memberRemoved, 1)
 	before := status(t, c.a).Drops[drop.Stranger.String()]
 	const frames = 50
 	late := numbered(w[1].mac, outcast.mac, 1)

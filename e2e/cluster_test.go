@@ -187,6 +187,10 @@ func awaitLog(t testing.TB, d *lab.Daemon, words string, n int) {
 	})
 }
 
+// memberRemoved is what a gateway logs when it loses a vNIC. Most tests want it
+// absent, so TestRevocationCutsOffOneHost checks that these are still the words.
+const memberRemoved = "vNIC removed"
+
 func neverLogged(t testing.TB, d *lab.Daemon, words string) {
 	t.Helper()
 	if strings.Contains(d.Log(), words) {

@@ -176,7 +176,7 @@ func TestUplinkFaultDoesNotPartTheHosts(t *testing.T) {
 		f.exactlyOnce()
 	}
 	c.healthy()
-	neverLogged(t, c.gw, "vNIC removed")
+	neverLogged(t, c.gw, memberRemoved)
 }
 
 func TestHostsReturnToAGatewayWhoseUplinkIsBack(t *testing.T) {

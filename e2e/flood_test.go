@@ -99,7 +99,7 @@ func TestStormControl(t *testing.T) {
 	a.carry(numbered(b.mac, a.mac, storm), b.wire)
 	b.await(numbered(eth.Broadcast(), c.mac, storm-1))
 	passed := len(b.numbers(a.mac)) - 1
-	if calm := len(slices.Compact(b.numbers(c.mac))); passed > storm/2 || calm != storm {
+	if calm := len(slices.Compact(b.numbers(c.mac))); passed == 0 || passed > storm/2 || calm != storm {
 		t.Fatalf("of %d broadcasts each, %d passed with a limit and %d without", storm, passed, calm)
 	}
 	dropped(t, a.Daemon, drop.Storm, uint64(storm-passed))

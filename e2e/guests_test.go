@@ -176,6 +176,7 @@ func TestMACPolicy(t *testing.T) {
 	open.send(stolen, numbered(eth.Broadcast(), limited.mac, 0))
 	dropped(t, l.gw, drop.ForeignMAC, 2)
 	strict.fence(pinned, []*wire{l.cable, limited.wire})
+	open.fence(open.mac, []*wire{l.cable, limited.wire})
 	never(t, other, l.cable, limited.wire)
 	never(t, stolen, l.cable, limited.wire)
 	placed(t, eth.Untagged, limited.mac, limited.host, l.gw)

@@ -16,6 +16,7 @@ import (
 	"strings"
 	"testing"
 	"unicode"
+	"unicode/utf8"
 
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
@@ -182,7 +183,7 @@ func TestHostileNamesStayText(t *testing.T) {
 		}
 	}
 	for _, out := range outputs {
-		if strings.Contains(out, "\nforged") || strings.ContainsFunc(out, func(r rune) bool { return r != '\n' && !unicode.IsPrint(r) }) {
+		if !utf8.ValidString(out) || strings.Contains(out, "\nforged") || strings.ContainsFunc(out, func(r rune) bool { return r != '\n' && !unicode.IsPrint(r) }) {
 			t.Errorf("a name has escaped in %q", out)
 		}
 	}

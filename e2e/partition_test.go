@@ -39,7 +39,7 @@ func TestPKeyMovesAndIsRemoved(t *testing.T) {
 	}
 	c.setPKeys(fullKey)
 	c.healthy()
-	neverLogged(t, c.gw, "vNIC removed")
+	neverLogged(t, c.gw, memberRemoved)
 }
 
 func TestPartitionsAreApart(t *testing.T) {

@@ -27,18 +27,19 @@ func runRecipes(t *testing.T, inGuest bool) {
 	manual, err := os.ReadFile("../docs/deployment.md")
 	check(t, err)
 	guids := strings.NewReplacer("0x0002c90300000001", sim.GUID("node1").String(), "0x0002c90300000002", sim.GUID("node2").String())
-	found := 0
+	found, chosen := 0, 0
 	for section := range strings.SplitSeq(guids.Replace(string(manual)), "\n## ") {
 		if !recipeCommand.MatchString(section) {
 			continue
 		}
 		found++
 		if title, _, _ := strings.Cut(section, "\n"); rareDevice.MatchString(section) == inGuest {
+			chosen++
 			t.Run(title, func(t *testing.T) { runRecipe(t, section) })
 		}
 	}
-	if blocks := strings.Count(string(manual), "```console"); found != blocks {
-		t.Fatalf("%d recipes were found, of %d", found, blocks)
+	if blocks := strings.Count(string(manual), "```console"); found != blocks || chosen == 0 {
+		t.Fatalf("%d recipes were found, of %d, and %d are for this kernel", found, blocks, chosen)
 	}
 }
 

@@ -137,8 +137,8 @@ func TestFloodsEvictNoMember(t *testing.T) {
 		t.Errorf("want a bounded list of denials, and have %d: %+v", len(refusals), refusals)
 	}
 	c.healthy()
-	neverLogged(t, c.gw, "vNIC removed")
-	if n := strings.Count(c.gw.Log(), "join refused"); n > 2*vnics {
+	neverLogged(t, c.gw, memberRemoved)
+	if n := strings.Count(c.gw.Log(), "join refused"); n == 0 || n > 2*vnics {
 		t.Errorf("the gateway logged %d refusals of %d vNICs", n, vnics)
 	}
 }

@@ -153,7 +153,7 @@ func TestHostsSwapLIDsAndTheGatewayMoves(t *testing.T) {
 		t.Errorf("%d frames came out of the wrong vNIC", len(wrong))
 	}
 	c.healthy()
-	neverLogged(t, c.gw, "vNIC removed")
+	neverLogged(t, c.gw, memberRemoved)
 }
 
 func TestSubnetPrefixChanges(t *testing.T) {
@@ -165,7 +165,7 @@ func TestSubnetPrefixChanges(t *testing.T) {
 		awaitInterface(t, d, "the new prefix", func(i admin.Interface) bool { return strings.HasPrefix(i.Port.GID.String(), "fec0::2:") })
 	}
 	c.healthy()
-	neverLogged(t, c.gw, "vNIC removed")
+	neverLogged(t, c.gw, memberRemoved)
 }
 
 func TestPortsWithSeveralLIDs(t *testing.T) {
@@ -279,7 +279,7 @@ func TestQueuePairsRecoverFromErrors(t *testing.T) {
 	// Each ring goes round several times, which a slot that had leaked would stop.
 	transfer(t, c.LAN, c.a.Namespace, stationA.IPv4(), 8*mebibyte)
 	transfer(t, c.a.Namespace, c.LAN, lan.IPv4(), 8*mebibyte)
-	neverLogged(t, c.gw, "vNIC removed")
+	neverLogged(t, c.gw, memberRemoved)
 }
 
 func TestReceiveBuffersRunOut(t *testing.T) {
