@@ -38,9 +38,9 @@ func (q *queue) wake() {
 	must(q.t, "disarm", q.Disarm(true))
 }
 
-// settle leaves q armed and quiet. An earlier Arm may cost an empty wake-up,
+// armIdle leaves q armed and quiet. An earlier Arm may cost an empty wake-up,
 // but an idle QP must come to rest.
-func (q *queue) settle(sends bool) {
+func (q *queue) armIdle(sends bool) {
 	q.t.Helper()
 	for range 4 {
 		must(q.t, "arm", q.Arm(sends))
@@ -58,7 +58,7 @@ func testWakeOnArrival(t *testing.T, a, b *node) {
 	dest := tx.to(rx)
 	for round := range 24 {
 		data := numbered(round, 32)
-		rx.settle(round%2 == 1)
+		rx.armIdle(round%2 == 1)
 		tx.send(dest, data)
 		if round%3 == 2 {
 			// The last poll before sleeping finds it, and the signal goes unseen.
@@ -79,7 +79,7 @@ func testWakeOnSend(t *testing.T, a, b *node) {
 	tx, rx := a.queue(), b.queue()
 	sends := []ib.Send{{Dest: tx.to(rx), Head: tx.stage(0, marker)}}
 	for range 8 {
-		tx.settle(true)
+		tx.armIdle(true)
 		must(t, "post", tx.Post(sends))
 		tx.wake()
 		tx.reap(1)
@@ -97,7 +97,7 @@ func testReset(t *testing.T, a, b *node) {
 		if n, err := q.Reap(); n != 0 || err != nil || q.Number() != number {
 			t.Fatalf("after a reset QP %d is QP %d, and reaps %d, %v", number, q.Number(), n, err)
 		}
-		q.settle(false)
+		q.armIdle(false)
 		peer.send(toQ, marker)
 		q.wake()
 		q.expect(marker)
@@ -145,7 +145,7 @@ func testNoLeak(t *testing.T, open func(*testing.T, int) fabric.Port) {
 	round := func(t *testing.T) {
 		a, b := newNode(t, open(t, 0)), newNode(t, open(t, 1))
 		tx, rx := a.queue(), b.member(b.join(6))
-		rx.settle(true)
+		rx.armIdle(true)
 		tx.send(tx.to(rx), marker)
 		rx.expect(marker) // and close it armed, with a signal that nobody took
 	}

@@ -77,7 +77,7 @@ func TestKeeperInAPartition(t *testing.T) {
 	outsider := startProcess(t, s, ibsim.B)
 	testenv.Eventually(t, func() error {
 		if _, err := outsider.group("Keep", want); !strings.Contains(fmt.Sprint(err), "not in partition 0x0123") {
-			return fmt.Errorf("the outsider's standing is %q", fmt.Sprint(err))
+			return fmt.Errorf("the outsider's error is %q", fmt.Sprint(err))
 		}
 		return nil
 	})

@@ -115,7 +115,7 @@ func openUmad(device string, number int) (*umad, error) {
 	if err := load(); err != nil {
 		return nil, err
 	}
-	// Settle the defaults once, or a later call could pick another port.
+	// Resolve the default device and port once, or a later call could pick another port.
 	u := &umad{device: device, number: number}
 	port, err := u.port()
 	if err != nil {
