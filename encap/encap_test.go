@@ -136,6 +136,45 @@ func TestAPartialFrameIsDiscarded(t *testing.T) {
 	}
 }
 
+// The fabric keeps order only within a service level, and unicast apart from multicast.
+func TestOneSendersStreamsMayInterleave(t *testing.T) {
+	r, ring, reassembler := rand.New(rand.NewPCG(4, 4)), newRing(), NewReassembler(4)
+	streams := []ib.Received{{}, {SL: 1}, {Multicast: true}}
+	var frames, lastSegments [][]byte
+	add := func(stream int, datagram []byte) eth.Frame {
+		h, rest, _ := ParseHeader(datagram)
+		frame, _ := reassembler.Add(0, &streams[stream], h, rest)
+		return frame
+	}
+	for i := range streams {
+		frame := randomBytes(r, make([]byte, 1500))
+		segments := cut(ring, frame, 0, ib.MTU1024)
+		add(i, segments[0])
+		frames, lastSegments = append(frames, frame), append(lastSegments, segments[1])
+	}
+	for i, stream := range streams {
+		if !bytes.Equal(add(i, lastSegments[i]), frames[i]) {
+			t.Errorf("the frame on SL %d, multicast %t, did not come back", stream.SL, stream.Multicast)
+		}
+	}
+}
+
+// With equal ids, a receiver that lost two segments would join halves of different frames.
+func TestMulticastsOfDifferentOriginsHaveDifferentIDs(t *testing.T) {
+	ring := newRing()
+	var ids [2]uint16
+	for i := range ids {
+		frame := ring.Space(1500)[:1500]
+		ring.Take(len(frame))
+		ring.Add(ib.Dest{QPN: ib.MulticastQPN, Tag: ib.Tag(i)}, ib.MTU1024, Unknown, 0, frame)
+		h, _, _ := ParseHeader(ring.Unposted()[0].Head)
+		ids[i], _, _ = h.Segment()
+	}
+	if ids[0] == ids[1] {
+		t.Errorf("both frames have id %d", ids[0])
+	}
+}
+
 func TestNothingIsReusedBeforeItsSendHasFinished(t *testing.T) {
 	r, ring := rand.New(rand.NewPCG(3, 3)), newRing()
 	var flying []ib.Send

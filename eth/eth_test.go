@@ -95,6 +95,34 @@ func TestAVLANSetIsTheUnionOfItsRanges(t *testing.T) {
 	}
 }
 
+func TestAdjacentRangesAreOne(t *testing.T) {
+	set, err := NewVLANSet(VLANRange{101, MaxVLAN}, VLANRange{Untagged, 100})
+	if err != nil || set != AllVLANs() {
+		t.Errorf("got %v, %v, want all", set, err)
+	}
+}
+
+func TestAVLANSetHasABoundedNumberOfRanges(t *testing.T) {
+	var ranges []VLANRange
+	for v := range VLAN(MaxVLANRanges + 1) {
+		ranges = append(ranges, VLANRange{2 * v, 2 * v})
+	}
+	if _, err := NewVLANSet(ranges[:MaxVLANRanges]...); err != nil {
+		t.Errorf("at the limit: %v", err)
+	}
+	if _, err := NewVLANSet(ranges...); err == nil {
+		t.Errorf("%d ranges were accepted", len(ranges))
+	}
+}
+
+func TestSetVLANChangesOnlyTheVLAN(t *testing.T) {
+	f := Frame("dddddd" + "ssssss" + "\x81\x00\xbf\xfe\x08\x00")
+	f.SetVLAN(1)
+	if want := "dddddd" + "ssssss" + "\x81\x00\xb0\x01\x08\x00"; string(f) != want {
+		t.Errorf("got %x, want %x", f, want)
+	}
+}
+
 func TestATagThatASwitchMayIgnoreNeedsTheUntaggedVLANToo(t *testing.T) {
 	both, err := ParseVLANSet("untagged,100")
 	if err != nil {

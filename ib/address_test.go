@@ -39,6 +39,9 @@ func TestValidity(t *testing.T) {
 			t.Errorf("MTU %d is not code %d", mtu, code)
 		}
 	}
+	if mtu := MTUFromCode(6); mtu != 0 {
+		t.Errorf("the undefined code 6 is MTU %d", mtu)
+	}
 }
 
 func TestPKeysAreFoundByValue(t *testing.T) {
@@ -54,6 +57,17 @@ func TestPKeysAreFoundByValue(t *testing.T) {
 	}
 	if PKey(1).Reaches(1) || !PKey(1).Reaches(0x8001) || PKey(0x8001).Reaches(0x8002) {
 		t.Error("Reaches is wrong")
+	}
+}
+
+func TestPartitionZeroIsNoPartition(t *testing.T) {
+	for _, text := range []string{"0", "0x8000"} {
+		if key, err := ParsePKey(text); err == nil {
+			t.Errorf("%q was read as %v", text, key)
+		}
+	}
+	if PKey(0x8000).Reaches(0x8000) {
+		t.Error("two unused keys reach each other")
 	}
 }
 

@@ -63,6 +63,44 @@ func TestTheTableAgreesWithAMap(t *testing.T) {
 	}
 }
 
+func TestOnlyAStationHasAnEntry(t *testing.T) {
+	table := New(Options{MaxMembers: 1, MaxEntries: 8})
+	table.PutMember(&Member{ID: 1})
+	for _, mac := range []eth.MAC{{}, eth.Broadcast(), {0x01, 0x00, 0x5E, 0, 0, 1}} {
+		if table.Put(0, MakeKey(5, mac), 1) {
+			t.Errorf("%s was given to a member", mac)
+		}
+	}
+}
+
+func TestAnEntryKeepsItsTimesWhileTheTableGrows(t *testing.T) {
+	const entries = 4096
+	table := New(Options{MaxMembers: 1, MaxEntries: entries, Seed: 1})
+	table.PutMember(&Member{ID: 1})
+	table.Put(time.Second, key(0), 1)
+	table.Lookup(key(0)).Disown(time.Minute)
+	for n := 1; n < entries; n++ {
+		table.Put(time.Hour, key(n), 1)
+	}
+	if e := table.Lookup(key(0)); e.Since() != time.Second || e.Seen() != time.Minute || !e.Disowned() {
+		t.Errorf("since %v, seen %v, disowned %t", e.Since(), e.Seen(), e.Disowned())
+	}
+}
+
+func TestOnMemberHearsOfEachPutAndRemoval(t *testing.T) {
+	var calls []string
+	table := New(Options{MaxMembers: 1, OnMember: func(seat *Seat, present bool) {
+		calls = append(calls, fmt.Sprint(seat.Member().Host, " ", present))
+	}})
+	table.PutMember(&Member{ID: 1, Host: "old"})
+	table.PutMember(&Member{ID: 1, Host: "new"})
+	table.PutMember(&Member{ID: 2, Host: "refused"})
+	table.Clear()
+	if want := []string{"old true", "new true", "new false"}; !slices.Equal(calls, want) {
+		t.Errorf("got %q, want %q", calls, want)
+	}
+}
+
 func TestReadersSeeSteadyEntriesThroughAnyChurn(t *testing.T) {
 	table := New(Options{MaxMembers: 2, MaxEntries: 1 << 16, Seed: 1})
 	steady := table.PutMember(&Member{ID: 1})
@@ -105,6 +143,38 @@ func TestSendersTellSharersOfALIDApart(t *testing.T) {
 		if senders.Find(&from) != want {
 			t.Errorf("%v is taken for the wrong member", from)
 		}
+	}
+}
+
+func TestAReusedAddressOutlivesItsFormerOwner(t *testing.T) {
+	table, senders := New(Options{MaxMembers: 2}), NewSenders(1)
+	endpoint := Endpoint{LID: 5, GID: ib.DefaultPrefix.GID(1), Queues: 1, Data: [MaxQueues]ib.QPN{17}}
+	former, present := table.PutMember(&Member{ID: 1, Endpoint: endpoint}), table.PutMember(&Member{ID: 2, Endpoint: endpoint})
+	senders.Add(former)
+	senders.Add(present)
+	senders.Remove(former)
+	if senders.Find(&ib.Addr{LID: 5, QPN: 17}) != present {
+		t.Error("the address is not its present owner's")
+	}
+}
+
+func TestAnAssignedMACCountsOnlyInItsMembersVLANs(t *testing.T) {
+	mac, senders := eth.MAC{2, 1}, NewSenders(1)
+	seat := New(Options{MaxMembers: 1}).PutMember(&Member{ID: 1, MAC: mac, VLANs: eth.OnlyVLAN(100)})
+	senders.Add(seat)
+	for k, want := range map[Key]*Seat{MakeKey(100, mac): seat, MakeKey(200, mac): nil, MakeKey(100, eth.MAC{2, 2}): nil} {
+		if senders.Assignee(k) != want {
+			t.Errorf("%s has the wrong assignee", k)
+		}
+	}
+}
+
+func TestASightingIsRenewed(t *testing.T) {
+	s := NewSightings(1, time.Minute)
+	s.Note(0, key(1))
+	s.Note(50*time.Second, key(1))
+	if !s.Has(100*time.Second, key(1)) {
+		t.Error("the key aged from its first sighting")
 	}
 }
 

@@ -191,6 +191,17 @@ func TestSubnetManagerRestarts(t *testing.T) {
 	})
 }
 
+func TestRefreshJoinsEvenIfTheSAListsThePort(t *testing.T) {
+	scenario(t, func(r rig) {
+		k, _ := r.start(r.port, group(1))
+		k.Refresh()
+		r.expect(k, group(1))
+		if n := r.joins(); n != 2 {
+			r.t.Errorf("the SA has had %d joins, want 2", n)
+		}
+	})
+}
+
 func TestBacksOff(t *testing.T) {
 	scenario(t, func(r rig) {
 		must(r.t, r.RefuseJoins(true))

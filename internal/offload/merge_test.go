@@ -179,6 +179,15 @@ func TestWhatDoesNotMerge(t *testing.T) {
 	}
 }
 
+// The kernel cuts a merged frame into equal segments, and only the last may be short.
+func TestAShortSegmentEndsAMergedFrame(t *testing.T) {
+	for _, f := range []flow{{}, {UDP: true}} {
+		frames := f.segments(noise(300), 200)
+		f.ID, f.Seq = 2, 300
+		wantGroups(t, NewMerger(4), append(frames, f.segments(noise(400), 200)...), 2, 2)
+	}
+}
+
 func TestLimits(t *testing.T) {
 	m := NewMerger(256)
 	tcp, udp := flow{}.segments(noise(50*1448), 1448), flow{UDP: true}.segments(noise(7000), 100)
