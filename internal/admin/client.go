@@ -15,10 +15,12 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"eoib/internal/unixsock"
 )
 
-// reportPatience is how long a daemon may take over a report.
-const reportPatience = 10 * time.Second
+// reportTimeout is how long a daemon may take over a report.
+const reportTimeout = 10 * time.Second
 
 // Client talks to a running daemon.
 type Client struct {
@@ -33,7 +35,7 @@ func NewClient(role, socket string) *Client {
 	return &Client{role, path, &http.Transport{
 		DisableKeepAlives: true,
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-			return new(net.Dialer).DialContext(ctx, "unix", path)
+			return unixsock.Dial(ctx, path)
 		},
 	}}
 }
@@ -64,7 +66,7 @@ type Capture struct {
 	trailer http.Header
 }
 
-// Lost is how many packets the reader was too slow for. It is known at the end.
+// Lost is how many packets the reader was too slow for. Call it after the end of the stream.
 func (c Capture) Lost() uint64 {
 	lost, _ := strconv.ParseUint(c.trailer.Get(lostTrailer), 10, 64)
 	return lost
@@ -73,7 +75,8 @@ func (c Capture) Lost() uint64 {
 // Capture starts a stream of count packets, or with 0 of any number. When ctx
 // or the daemon ends, so does the stream, after a whole packet.
 func (c *Client) Capture(ctx context.Context, count uint32) (Capture, error) {
-	// Half a hang-up ends the daemon's side of the request, and lets it finish writing.
+	// When ctx ends, only the sending half of the connection is closed. The daemon
+	// takes that as the end of the request, and can still write what it has captured.
 	var conn *net.UnixConn
 	trace := &httptrace.ClientTrace{GotConn: func(got httptrace.GotConnInfo) { conn = got.Conn.(*net.UnixConn) }}
 	response, err := c.open(httptrace.WithClientTrace(context.WithoutCancel(ctx), trace), http.MethodGet, fmt.Sprint("capture?count=", count))
@@ -85,7 +88,7 @@ func (c *Client) Capture(ctx context.Context, count uint32) (Capture, error) {
 }
 
 func report[T any](ctx context.Context, c *Client, command string) (T, error) {
-	ctx, cancel := context.WithTimeout(ctx, reportPatience)
+	ctx, cancel := context.WithTimeout(ctx, reportTimeout)
 	defer cancel()
 	return call[T](ctx, c, http.MethodGet, command)
 }

@@ -6,17 +6,19 @@ import (
 	"fmt"
 	"net/http"
 	"strconv"
+	"time"
 )
 
 // lostTrailer follows a capture, with the number of packets that it missed.
 const lostTrailer = "Lost-Packets"
 
-// commands is what the socket serves. Captures and pings end with running.
+// commands serves the socket. Captures and pings end when running does.
 func (s *Server) commands(running context.Context, d Daemon) http.Handler {
 	mux := http.NewServeMux()
+	long := longRequests{running, make(chan struct{}, maxLongRequests)}
 	mux.HandleFunc("GET /status", func(w http.ResponseWriter, _ *http.Request) { reply(w, s.status(d), nil) })
-	mux.HandleFunc("GET /fdb", func(w http.ResponseWriter, _ *http.Request) { reply(w, listed(d.FDB()), nil) })
-	mux.HandleFunc("GET /capture", while(running, func(w http.ResponseWriter, r *http.Request) {
+	mux.HandleFunc("GET /fdb", func(w http.ResponseWriter, _ *http.Request) { reply(w, orEmpty(d.FDB()), nil) })
+	mux.HandleFunc("GET /capture", long.handle(func(w http.ResponseWriter, r *http.Request) {
 		count, _ := strconv.Atoi(r.FormValue("count")) // none means no limit
 		w.Header().Set("Trailer", lostTrailer)
 		if lost, err := d.Capture().Stream(r.Context(), flushing{w, http.NewResponseController(w)}, count); err == nil {
@@ -26,12 +28,12 @@ func (s *Server) commands(running context.Context, d Daemon) http.Handler {
 	if gateway, ok := d.(Gateway); ok {
 		mux.HandleFunc("GET /hosts", func(w http.ResponseWriter, _ *http.Request) {
 			hosts := gateway.Hosts()
-			reply(w, Hosts{listed(hosts.Members), listed(hosts.Refusals)}, nil)
+			reply(w, Hosts{orEmpty(hosts.Members), orEmpty(hosts.Refusals)}, nil)
 		})
 		mux.HandleFunc("POST /drain", func(w http.ResponseWriter, r *http.Request) { reply(w, struct{}{}, gateway.Drain(r.Context())) })
 	}
 	if host, ok := d.(Host); ok {
-		mux.HandleFunc("POST /ping", while(running, func(w http.ResponseWriter, r *http.Request) {
+		mux.HandleFunc("POST /ping", long.handle(func(w http.ResponseWriter, r *http.Request) {
 			pong, err := host.Ping(r.Context(), r.FormValue("target"))
 			reply(w, pong, err)
 		}))
@@ -42,17 +44,36 @@ func (s *Server) commands(running context.Context, d Daemon) http.Handler {
 	return mux
 }
 
-// while ends a request's context when running ends.
-func while(running context.Context, handle http.HandlerFunc) http.HandlerFunc {
+// longRequests serves the requests that last for as long as their client wants.
+type longRequests struct {
+	running context.Context // ends them all
+	slots   chan struct{}   // holds a value for each one under way
+}
+
+func (l longRequests) handle(serve http.HandlerFunc) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
+		select {
+		case l.slots <- struct{}{}:
+			defer func() { <-l.slots }()
+		default:
+			http.Error(w, fmt.Sprintf("%d captures and pings are running already: end one of them", cap(l.slots)), http.StatusServiceUnavailable)
+			return
+		}
+		setWriteDeadline(w, time.Time{}) // a pager may stop reading a capture for any time
 		ctx, cancel := context.WithCancel(r.Context())
 		defer cancel()
-		defer context.AfterFunc(running, cancel)()
-		handle(w, r.WithContext(ctx))
+		defer context.AfterFunc(l.running, cancel)()
+		serve(w, r.WithContext(ctx))
 	}
 }
 
+func setWriteDeadline(w http.ResponseWriter, deadline time.Time) {
+	_ = http.NewResponseController(w).SetWriteDeadline(deadline) // it fails only on a closed connection
+}
+
+// reply starts the client's time to read anew, since a drain or a ping may have used it up.
 func reply[T any](w http.ResponseWriter, result T, err error) {
+	setWriteDeadline(w, time.Now().Add(clientTimeout))
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusConflict)
 		return

@@ -2,25 +2,18 @@ package admin
 
 import (
 	"fmt"
-	"net"
 	"net/http"
 	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
-	"golang.org/x/net/netutil"
 
 	"eoib/internal/fabric"
 	"eoib/internal/printable"
 )
 
-// maxScrapers keeps the metrics address from using up the daemon's descriptors.
-const maxScrapers = 64
-
-func limited(listener net.Listener) net.Listener { return netutil.LimitListener(listener, maxScrapers) }
-
-// monitoring is all that the TCP address serves. It changes nothing.
+// monitoring serves the TCP address. Anybody may reach that, so it only reads.
 func (s *Server) monitoring(d Daemon) http.Handler {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collector{s.role, d}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
@@ -73,7 +66,8 @@ type collector struct {
 	daemon Daemon
 }
 
-// Describe says nothing: which metrics there are depends on the daemon's state.
+// Describe lists no metrics, which makes this an unchecked collector:
+// which metrics there are depends on the daemon's state.
 func (collector) Describe(chan<- *prometheus.Desc) {}
 
 func (c collector) Collect(metrics chan<- prometheus.Metric) {

@@ -1,6 +1,8 @@
-// Package admin is how a daemon is seen and steered from outside: its socket and
-// the client of that, its metrics, and its word to systemd. The JSON names of
-// these types are a promise to scripts.
+// Package admin is a daemon's HTTP interface for operators. [Server] offers the
+// reports and commands of a [Daemon] as JSON on a Unix socket, where [Client] asks
+// for them, and the same reports as Prometheus metrics on a TCP address.
+//
+// Scripts rely on the JSON names of the types here, so those must not change.
 package admin
 
 import (
@@ -9,6 +11,12 @@ import (
 	"eoib/eth"
 	"eoib/ib"
 	"eoib/internal/capture"
+)
+
+// The roles, which are also the names of the programs.
+const (
+	GatewayRole = "eoibgw"
+	HostRole    = "eoibhost"
 )
 
 // Daemon is what both roles offer. All of it is safe for concurrent use.

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,14 +11,24 @@ import (
 
 	"go.uber.org/zap"
 	"golang.org/x/sync/errgroup"
+
+	"eoib/internal/connlimit"
+	"eoib/internal/sdnotify"
+	"eoib/internal/unixsock"
 )
 
 const (
-	// lastReplies is how long a stopping daemon waits for replies under way.
-	lastReplies = 2 * time.Second
-	// clientPatience bounds what a silent client of the metrics address can hold.
-	clientPatience = 30 * time.Second
+	// shutdownTimeout is how long a stopping daemon waits for replies under way.
+	shutdownTimeout = 2 * time.Second
+	// maxConnections, on each listener, keeps clients from using up the daemon's descriptors.
+	maxConnections = 64
+	// maxLongRequests bounds the captures and pings, so that they leave connections for status.
+	maxLongRequests = 48
 )
+
+// clientTimeout is how long a client may take to send a request, or to read a
+// reply other than a capture. Only tests change it.
+var clientTimeout = 10 * time.Second
 
 // Options says where a daemon can be reached.
 type Options struct {
@@ -36,13 +47,17 @@ type Server struct {
 	metrics net.Listener // nil unless asked for
 }
 
+func socketPath(role, socket string) string {
+	return cmp.Or(socket, "/run/eoib/"+role+".sock")
+}
+
 // Listen binds the socket and the metrics address. Failing to get the default
 // socket is only a warning: daemons in several network namespaces share /run.
 func Listen(o Options) (*Server, error) {
 	s := &Server{role: o.Role, log: o.Log, started: time.Now()}
 	path := socketPath(o.Role, o.Socket)
 	var err error
-	if s.socket, err = listenPrivate(path); err != nil {
+	if s.socket, err = unixsock.Listen(path); err != nil {
 		err = fmt.Errorf("make the admin socket %s: %w; choose another with --admin", path, err)
 		if o.Socket != "" {
 			return nil, err
@@ -59,36 +74,37 @@ func Listen(o Options) (*Server, error) {
 	return s, nil
 }
 
-// Serve answers until ctx ends, and then lets replies under way finish, such as
-// that to the drain which ended it.
+// Serve answers until ctx ends, and keeps systemd informed. It then lets replies
+// under way finish: a drain stops the daemon before it is answered.
 func (s *Server) Serve(ctx context.Context, d Daemon) error {
 	tasks, ctx := errgroup.WithContext(ctx)
 	if s.socket != nil {
-		tasks.Go(func() error { return s.serve(ctx, s.socket, &http.Server{Handler: s.commands(ctx, d)}) })
+		tasks.Go(func() error { return s.serve(ctx, s.socket, s.commands(ctx, d)) })
 	}
 	if s.metrics != nil {
-		server := &http.Server{Handler: s.monitoring(d), ReadTimeout: clientPatience, WriteTimeout: clientPatience}
-		tasks.Go(func() error { return s.serve(ctx, limited(s.metrics), server) })
+		tasks.Go(func() error { return s.serve(ctx, s.metrics, s.monitoring(d)) })
 	}
 	tasks.Go(func() error {
-		s.informSystemd(ctx, d)
+		// The daemon is ready though it may not forward yet: a boot must not hang on a missing gateway.
+		sdnotify.Run(ctx, s.log, func() string { return s.status(d).line() })
 		<-ctx.Done()
 		return nil
 	})
 	return tasks.Wait()
 }
 
-func (s *Server) serve(ctx context.Context, listener net.Listener, server *http.Server) error {
-	server.ErrorLog = zap.NewStdLog(s.log)
-	defer server.Close() //nolint:errcheck // it only cuts off clients that outstay lastReplies
+func (s *Server) serve(ctx context.Context, listener net.Listener, handler http.Handler) error {
+	// ReadTimeout also covers the wait between requests. It does not run during a reply.
+	server := &http.Server{Handler: handler, ReadTimeout: clientTimeout, WriteTimeout: clientTimeout, ErrorLog: zap.NewStdLog(s.log)}
+	defer server.Close() //nolint:errcheck // it only cuts off clients that outstay shutdownTimeout
 	failed := make(chan error, 1)
-	go func() { failed <- server.Serve(listener) }()
+	go func() { failed <- connlimit.Serve(server, listener, maxConnections) }()
 	select {
 	case err := <-failed:
 		return fmt.Errorf("serve %s: %w", listener.Addr(), err)
 	case <-ctx.Done():
 	}
-	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastReplies)
+	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownTimeout)
 	defer cancel()
 	if err := server.Shutdown(grace); errors.Is(err, context.DeadlineExceeded) {
 		s.log.Debug("cutting off a slow client", zap.Stringer("address", listener.Addr()))
@@ -108,10 +124,10 @@ func (s *Server) Close() {
 func (s *Server) status(d Daemon) Status {
 	status := Status{
 		Health: Health{State: Waiting}, Role: s.role, Version: Version(),
-		Uptime: Seconds(time.Since(s.started).Seconds()), Drops: Counts{}, Interfaces: listed(d.Interfaces()),
+		Uptime: Seconds(time.Since(s.started).Seconds()), Drops: Counts{}, Interfaces: orEmpty(d.Interfaces()),
 	}
 	for i, iface := range status.Interfaces {
-		if i == 0 || status.State == Forwarding && (iface.State != Forwarding || status.Detail == "") {
+		if i == 0 || iface.severity() > status.severity() {
 			status.Health = iface.Health
 		}
 		for reason, count := range iface.Drops {
@@ -121,8 +137,26 @@ func (s *Server) status(d Daemon) Status {
 	return status
 }
 
-// listed makes an empty list [] in JSON, and not null.
-func listed[T any](items []T) []T {
+// severity ranks a fault above a note, and a note above plain forwarding.
+func (h Health) severity() int {
+	switch {
+	case h.State != Forwarding:
+		return 2
+	case h.Detail != "":
+		return 1
+	}
+	return 0
+}
+
+func (h Health) line() string {
+	if h.Detail == "" {
+		return string(h.State)
+	}
+	return string(h.State) + ": " + h.Detail
+}
+
+// orEmpty makes an empty list [] in JSON, and not null.
+func orEmpty[T any](items []T) []T {
 	if items == nil {
 		return []T{}
 	}
