@@ -8,6 +8,7 @@ import (
 
 	"eoib/ctrlproto"
 	"eoib/ib"
+	"eoib/internal/ifname"
 	"eoib/settings"
 )
 
@@ -67,8 +68,12 @@ func (c *Config) Check() error {
 		return fault("tap", errors.New("it clashes with uplink: give one of the two"))
 	case c.TAP != "" && settings.CheckInterfaceName(c.TAP) != nil:
 		return fault("tap", settings.CheckInterfaceName(c.TAP))
+	case c.Uplink != "" && ifname.Check(c.Uplink) != nil:
+		return fault("uplink", ifname.Check(c.Uplink))
 	case c.FabricMTU != 0 && !c.FabricMTU.IsUsable():
 		return fault("fabric-mtu", fmt.Errorf("%d is not 1024, 2048 or 4096", c.FabricMTU))
+	case c.Fabric.SimMTU != 0 && c.FabricMTU > c.Fabric.SimMTU:
+		return fault("fabric-mtu", fmt.Errorf("%d is above the simulated port's mtu=%d: lower the one or raise the other", c.FabricMTU, c.Fabric.SimMTU))
 	case c.MaxVNICs < 1 || c.MaxVNICs > ctrlproto.MaxMembers:
 		return fault("max-vnics", fmt.Errorf("%d is not from 1 to %d", c.MaxVNICs, ctrlproto.MaxMembers))
 	case c.MaxMACs < 1 || c.MaxMACs > ctrlproto.MaxMACs:

@@ -8,6 +8,7 @@ import (
 	"eoib/ctrlproto"
 	"eoib/eth"
 	"eoib/ib"
+	"eoib/internal/ifname"
 	"eoib/settings"
 )
 
@@ -17,11 +18,16 @@ type Port struct{ GUID ib.GUID }
 
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (p *Port) UnmarshalText(text []byte) error {
-	err := p.GUID.UnmarshalText(text)
-	if gid, notGID := ib.ParseGID(string(text)); err != nil && notGID == nil && gid.GUID() != 0 {
-		p.GUID, err = gid.GUID(), nil
+	guidErr := p.GUID.UnmarshalText(text)
+	if guidErr == nil {
+		return nil
 	}
-	return err
+	gid, err := ib.ParseGID(string(text))
+	if err != nil || gid.GUID() == 0 {
+		return guidErr
+	}
+	p.GUID = gid.GUID()
+	return nil
 }
 
 // Allow admits one port or, with Any, all.
@@ -32,7 +38,8 @@ type Allow struct {
 
 // UnmarshalText reads "any", or a port.
 func (a *Allow) UnmarshalText(text []byte) error {
-	if *a = (Allow{Any: strings.EqualFold(strings.TrimSpace(string(text)), "any")}); a.Any {
+	*a = Allow{Any: strings.EqualFold(strings.TrimSpace(string(text)), "any")}
+	if a.Any {
 		return nil
 	}
 	return a.Port.UnmarshalText(text)
@@ -57,8 +64,8 @@ type Host struct {
 	Rules
 }
 
-// over lays r over a grant. A fault comes with its key within the table.
-func (r Rules) over(g ctrlproto.Grant) (_ ctrlproto.Grant, key string, err error) {
+// applyTo returns g with the rules that r sets. With an error, key names the rule at fault.
+func (r Rules) applyTo(g ctrlproto.Grant) (_ ctrlproto.Grant, key string, err error) {
 	switch {
 	case r.AccessVLAN != nil && r.VLANs != nil:
 		return g, "vlans", errors.New("it clashes with access-vlan: a vNIC is a trunk or an access port")
@@ -89,16 +96,16 @@ func (h *Host) grant(defaults ctrlproto.Grant) (g ctrlproto.Grant, key string, e
 		return g, "guid", errors.New("a host needs its port's GUID, which eoibgw hosts shows once it has been refused")
 	case h.Name != "" && settings.CheckName(h.Name) != nil:
 		return g, "name", settings.CheckName(h.Name)
-	case h.VNIC != "" && settings.CheckInterfaceName(h.VNIC) != nil:
-		return g, "vnic", settings.CheckInterfaceName(h.VNIC)
+	case h.VNIC != "" && ifname.CheckForm(h.VNIC) != nil:
+		return g, "vnic", ifname.CheckForm(h.VNIC)
 	}
 	defaults.Name, defaults.MAC = h.Name, h.MAC
-	return h.over(defaults)
+	return h.applyTo(defaults)
 }
 
 func (c *Config) policy() (ctrlproto.Policy, error) {
 	policy := ctrlproto.Policy{Grants: map[ctrlproto.Subject]ctrlproto.Grant{}}
-	defaults, key, err := c.Defaults.over(ctrlproto.DefaultGrant())
+	defaults, key, err := c.Defaults.applyTo(ctrlproto.DefaultGrant())
 	if err != nil {
 		return policy, &settings.Error{Key: "defaults." + key, Err: err}
 	}
@@ -119,7 +126,8 @@ func (c *Config) policy() (ctrlproto.Policy, error) {
 	}
 	for _, allow := range c.Allow {
 		subject := ctrlproto.Subject{Port: allow.Port.GUID}
-		if _, named := policy.Grants[subject]; allow.Any {
+		_, named := policy.Grants[subject]
+		if allow.Any {
 			policy.Others = &defaults
 		} else if !named {
 			policy.Grants[subject] = defaults

@@ -37,7 +37,8 @@ func (f *Fabric) UnmarshalText(text []byte) error {
 
 func (f *Fabric) parseSim(spec string) error {
 	fields := strings.Split(spec, ",")
-	if f.SimDir = fields[0]; f.SimDir == "" {
+	f.SimDir = fields[0]
+	if f.SimDir == "" {
 		return errors.New("the simulated fabric needs a directory, as in sim:/dev/shm/subnet")
 	}
 	for _, option := range fields[1:] {

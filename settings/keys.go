@@ -40,7 +40,8 @@ func parseKeys(text string) ([]ctrlproto.Key, error) {
 	var keys []ctrlproto.Key
 	for i, line := range strings.Split(text, "\n") {
 		line, _, _ = strings.Cut(line, "#")
-		if line = strings.TrimSpace(line); line == "" {
+		line = strings.TrimSpace(line)
+		if line == "" {
 			continue
 		}
 		key, err := base64.StdEncoding.DecodeString(line)

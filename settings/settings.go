@@ -1,13 +1,15 @@
 // Package settings holds what a gateway and a host are configured with alike.
 //
 // Here and in the roles' Config, a field's tags make it a flag and a key of the
-// config file, so that the three cannot drift apart.
+// config file, so that field, flag and key cannot drift apart.
 package settings
 
 import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
+	"regexp"
 	"runtime"
 	"strconv"
 	"strings"
@@ -18,7 +20,9 @@ import (
 	"eoib/ctrlproto"
 	"eoib/eth"
 	"eoib/ib"
+	"eoib/internal/ifname"
 	"eoib/internal/printable"
+	"eoib/internal/unixsock"
 	"eoib/mactable"
 )
 
@@ -87,6 +91,11 @@ func (c *Common) Check() error {
 	case c.Metrics != "" && !isHostPort(c.Metrics):
 		return fault("metrics", fmt.Errorf("%q is not an address with a port, such as 127.0.0.1:9754, or :9754 for every address", c.Metrics))
 	}
+	if c.Admin != "" {
+		if err := unixsock.CheckPath(c.Admin); err != nil {
+			return fault("admin", err)
+		}
+	}
 	for i, sl := range c.PrioritySL {
 		if sl > ib.MaxSL {
 			return &Error{"priority-sl", i, fmt.Errorf("%d is not from 0 to %d", sl, ib.MaxSL)}
@@ -95,10 +104,21 @@ func (c *Common) Check() error {
 	return nil
 }
 
+var (
+	hostNameForm = regexp.MustCompile(`^[\pL\pM\pN._-]*$`)
+	ipv4Form     = regexp.MustCompile(`^\d+(\.\d+){3}$`)
+)
+
+// isHostPort does not look a host name up: what it resolves to depends on the machine.
 func isHostPort(s string) bool {
-	_, port, _ := net.SplitHostPort(s) // a failure leaves no port
-	_, err := strconv.ParseUint(port, 10, 16)
-	return err == nil
+	host, port, _ := net.SplitHostPort(s) // a failure leaves no port
+	if _, err := strconv.ParseUint(port, 10, 16); err != nil {
+		return false
+	}
+	if _, err := netip.ParseAddr(host); err == nil {
+		return true
+	}
+	return hostNameForm.MatchString(host) && !ipv4Form.MatchString(host)
 }
 
 // CheckName tells whether s can name a network, a gateway or a host.
@@ -109,13 +129,8 @@ func CheckName(s string) error {
 	return nil
 }
 
-// CheckInterfaceName tells whether Linux takes s as the name of an interface.
-func CheckInterfaceName(s string) error {
-	if CheckName(s) != nil || len(s) > ctrlproto.MaxVNICNameLen || strings.ContainsAny(s, "/:% ") || s == "." || s == ".." {
-		return fmt.Errorf("%q is not an interface name: want 1 to %d bytes with no space, slash, colon or percent sign", s, ctrlproto.MaxVNICNameLen)
-	}
-	return nil
-}
+// CheckInterfaceName tells whether a daemon can make an interface named s.
+func CheckInterfaceName(s string) error { return ifname.CheckNew(s) }
 
 // Duration is a time.Duration that is written as text, such as "250ms".
 type Duration time.Duration

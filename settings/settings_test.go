@@ -2,7 +2,6 @@ package settings
 
 import (
 	"errors"
-	"strings"
 	"testing"
 
 	"eoib/ib"
@@ -25,7 +24,10 @@ func TestCheckNamesTheSetting(t *testing.T) {
 		{"queues", 0, func(c *Common) { c.Queues = 0 }},
 		{"queues", 0, func(c *Common) { c.Queues = 17 }},
 		{"busy-poll", 0, func(c *Common) { c.BusyPoll = -1 }},
+		{"admin", 0, func(c *Common) { c.Admin = "/run/eoib/" }},
 		{"metrics", 0, func(c *Common) { c.Metrics = "9754" }},
+		{"metrics", 0, func(c *Common) { c.Metrics = "*:9754" }},
+		{"metrics", 0, func(c *Common) { c.Metrics = "127.0.0.256:9754" }},
 		{"metrics", 0, func(c *Common) { c.Metrics = "localhost:97540" }},
 	} {
 		config := Default()
@@ -39,13 +41,12 @@ func TestCheckNamesTheSetting(t *testing.T) {
 	}
 }
 
-func TestInterfaceNames(t *testing.T) {
-	for name, ok := range map[string]bool{
-		"eoib0": true, "ib0.100": true, strings.Repeat("x", 15): true,
-		strings.Repeat("x", 16): false, "": false, "..": false, "a/b": false, "a b": false, "tap%d": false, "a:1": false, "\xff": false,
-	} {
-		if err := CheckInterfaceName(name); (err == nil) != ok {
-			t.Errorf("%q: %v", name, err)
+func TestMetricsAddresses(t *testing.T) {
+	for _, address := range []string{":9754", "127.0.0.1:0", "[::]:9754", "[fe80::1%eth0]:9754", "localhost:9754", "gw_1.mgmt-net.example.:9754"} {
+		config := Default()
+		config.Metrics = address
+		if err := config.Check(); err != nil {
+			t.Error(err)
 		}
 	}
 }

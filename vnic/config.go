@@ -37,7 +37,8 @@ type Spec struct {
 // UnmarshalText reads NAME[@FABRIC].
 func (s *Spec) UnmarshalText(text []byte) error {
 	name, port, hasPort := strings.Cut(strings.TrimSpace(string(text)), "@")
-	if *s = (Spec{Name: name}); !hasPort {
+	*s = Spec{Name: name}
+	if !hasPort {
 		return nil
 	}
 	s.Fabric = new(settings.Fabric)

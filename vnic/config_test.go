@@ -20,6 +20,7 @@ func TestCheckNamesTheSetting(t *testing.T) {
 		{"hostname", 0, func(c *Config) { c.Hostname = "a\nb" }},
 		{"name", 0, func(c *Config) { c.VNICs = nil }},
 		{"name", 1, func(c *Config) { c.VNICs = []Spec{{Name: "a"}, {Name: "b/c"}} }},
+		{"name", 0, func(c *Config) { c.VNICs = []Spec{{Name: "é0"}} }},
 		{"name", 2, func(c *Config) { c.VNICs = []Spec{two[0], two[1], {Name: "a"}} }},
 		{"mac", 0, func(c *Config) { c.MACs = []eth.MAC{mac, {2, 5: 2}} }},
 		{"mac", 1, func(c *Config) { c.VNICs, c.MACs = two, []eth.MAC{mac, mac} }},

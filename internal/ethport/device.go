@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math"
 	"os"
-	"strings"
 	"sync"
 
 	"github.com/vishvananda/netlink"
@@ -13,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"eoib/eth"
+	"eoib/internal/ifname"
 )
 
 // driver is what differs between a TAP and an uplink. Its methods run with the
@@ -51,9 +51,8 @@ type sighting struct {
 }
 
 func (d *device) open(drv driver, name string, f framing, warn func(error)) (err error) {
-	if len(name) == 0 || len(name) >= unix.IFNAMSIZ || name == "." || name == ".." ||
-		strings.ContainsFunc(name, func(r rune) bool { return r <= ' ' || r > '~' || strings.ContainsRune("/:%", r) }) {
-		return errors.New("not an interface name; use 1 to 15 ASCII characters without space, /, : or %")
+	if err := ifname.Check(name); err != nil {
+		return err
 	}
 	if warn == nil {
 		warn = func(error) {}

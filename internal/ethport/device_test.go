@@ -162,7 +162,7 @@ func TestErrorsNameTheCure(t *testing.T) {
 	want(errorOf(OpenUplink("none0", Config{})), "`ip link` lists")
 	want(errorOf(OpenUplink("lo", Config{})), "name an Ethernet interface")
 	for _, name := range []string{"", "a\nb", "tap%d", "../x", "sixteen-letters-"} {
-		wantOfTAP(name, "use 1 to 15")
+		wantOfTAP(name, "want 1 to 15")
 	}
 	wantOfTAP("up0", "the name is taken")
 	mustOpen(t, OpenTAP, "held0", Config{})
