@@ -9,10 +9,11 @@ import (
 
 	"eoib/ctrlproto"
 	"eoib/internal/capture"
+	"eoib/internal/display"
 )
 
 type captureCommand struct {
-	remote
+	socketFlag
 	Write string `short:"w" placeholder:"FILE|-" help:"Write pcap for Wireshark to this file, or to standard output. Default: print a line a packet."`
 	Count uint32 `short:"c" placeholder:"COUNT" help:"Stop after this many packets. Default: when interrupted."`
 }
@@ -32,7 +33,7 @@ func (c *captureCommand) Run(ctx context.Context, t *terminal) error {
 		return err
 	}
 	if lost := stream.Lost(); lost > 0 {
-		t.complain(fmt.Errorf("%s came too fast to capture; the traffic itself lost none by it", counted(lost, "packet")))
+		t.printError(fmt.Errorf("%s came too fast to capture; the traffic itself was not affected", display.Count(lost, "packet")))
 	}
 	return nil
 }

@@ -1,5 +1,5 @@
-// Package cli is the command line of both programs: it reads flags and config
-// files into a role's settings, runs the role, and shows what a running one says.
+// Package cli is the command line of both programs: it defines their commands and
+// flags, and hands each command to the package that does its work.
 package cli
 
 import (
@@ -43,7 +43,7 @@ const (
 	exitUsage   = 2
 )
 
-// errReported fails a command that has said why already.
+// errReported is returned by a command that has printed its own error.
 var errReported = errors.New("failed")
 
 // Main runs the process's command line, and exits.
@@ -59,18 +59,18 @@ func execute[C any, P Config[C]](ctx context.Context, role Role[C], args []strin
 	if len(args) == 0 || args[0] == "help" {
 		args = append(args[min(1, len(args)):], "--help")
 	}
-	complain := t.complain
+	printError := t.printError
 	if args[0] == "run" {
-		complain = t.complainOrGiveUp
+		printError = t.printErrorOrGiveUp
 	}
 	line, err := parser.Parse(args)
 	if err != nil {
-		complain(fmt.Errorf("%w (see %s --help)", err, role.Name))
+		printError(fmt.Errorf("%w (see %s --help)", err, role.Name))
 		return exitUsage
 	}
 	if err := line.Run(); err != nil {
 		if !errors.Is(err, errReported) {
-			complain(err)
+			printError(err)
 		}
 		return exitFailure
 	}
@@ -111,14 +111,14 @@ type keygenCommand struct{}
 
 func (keygenCommand) Run(t *terminal) error { return t.println(settings.NewKey()) }
 
-// remote is the flag of each command that talks to a running daemon.
-type remote struct {
+// socketFlag is the flag of each command that talks to a running daemon.
+type socketFlag struct {
 	Admin string `placeholder:"SOCKET" help:"The daemon's socket. Default: the one under /run/eoib."`
 }
 
-func (r remote) client(t *terminal) *admin.Client { return admin.NewClient(t.role, r.Admin) }
+func (r socketFlag) client(t *terminal) *admin.Client { return admin.NewClient(t.role, r.Admin) }
 
-type drainCommand struct{ remote }
+type drainCommand struct{ socketFlag }
 
 func (c *drainCommand) Run(ctx context.Context, t *terminal) error {
 	if err := c.client(t).Drain(ctx); err != nil {

@@ -8,14 +8,15 @@ import (
 
 	"github.com/alecthomas/kong"
 
+	"eoib/internal/daemonlog"
 	"eoib/internal/tomlfile"
 	"eoib/settings"
 )
 
 // options is all that a config file, or the flags of run, can set.
 type options[C any, P Config[C]] struct {
-	Role C          `embed:""`
-	Log  logOptions `embed:""`
+	Role C                 `embed:""`
+	Log  daemonlog.Options `embed:""`
 }
 
 func (o *options[C, P]) shared() *settings.Common { return P(&o.Role).Shared() }
@@ -24,7 +25,7 @@ func (o *options[C, P]) shared() *settings.Common { return P(&o.Role).Shared() }
 // then the flags, and checks the result. For run, kong has bound the flags to the
 // fields of o, so applying them writes there.
 func (o *options[C, P]) load(defaults C, path string, flags *kong.Context) error {
-	*o = options[C, P]{Role: defaults, Log: defaultLogOptions}
+	*o = options[C, P]{Role: defaults, Log: daemonlog.Default()}
 	var file *tomlfile.Document
 	if path != "" {
 		var err error
@@ -33,7 +34,8 @@ func (o *options[C, P]) load(defaults C, path string, flags *kong.Context) error
 		}
 		// A relative key file is beside the config file, so that the service and
 		// check-config find the same one whatever their working directories.
-		if keyFile := &o.shared().KeyFile; *keyFile != "" && !filepath.IsAbs(*keyFile) {
+		keyFile := &o.shared().KeyFile
+		if *keyFile != "" && !filepath.IsAbs(*keyFile) {
 			*keyFile = filepath.Join(filepath.Dir(path), *keyFile)
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"eoib/ib"
+	"eoib/internal/display"
 	"eoib/internal/doctor"
 	"eoib/settings"
 )
@@ -41,5 +42,5 @@ func (c *doctorCommand) print(t *terminal, checks []doctor.Check) error {
 		}
 		rows = append(rows, []string{verdict, check.Name, check.Detail})
 	}
-	return t.println(aligned(rows)...)
+	return t.println(display.Columns(rows)...)
 }

@@ -7,11 +7,12 @@ import (
 	"time"
 
 	"eoib/internal/admin"
+	"eoib/internal/display"
 	"eoib/settings"
 )
 
 type pingCommand struct {
-	remote
+	socketFlag
 	Target   string            `arg:"" placeholder:"TARGET" help:"The word gateway, a gateway's or a host's name, HOST/VNIC, a MAC or a port GUID."`
 	Count    uint              `short:"c" default:"3" placeholder:"COUNT" help:"Echoes to send; 0 means until interrupted. Default: 3."`
 	Interval settings.Duration `short:"i" default:"1s" placeholder:"TIME" help:"Time between echoes. Default: 1s."`
@@ -22,7 +23,7 @@ type pingCommand struct {
 func (c *pingCommand) Run(ctx context.Context, t *terminal) error {
 	client := c.client(t)
 	var sent uint
-	var trips tally
+	var trips roundTrips
 	for next := time.Now(); (c.Count == 0 || sent < c.Count) && sleep(ctx, time.Until(next)); {
 		next = time.Now().Add(time.Duration(c.Interval))
 		wait, cancel := context.WithTimeout(ctx, time.Duration(c.Timeout))
@@ -35,7 +36,7 @@ func (c *pingCommand) Run(ctx context.Context, t *terminal) error {
 		line := fmt.Sprintf("no reply from %s: seq=%d", c.Target, sent)
 		if err == nil {
 			trips.add(pong.RoundTrip)
-			line = fmt.Sprintf("reply from %s (%s): seq=%d time=%.3f ms", pong.From, address(pong.LID, pong.GID), sent, pong.RoundTrip*1e3)
+			line = fmt.Sprintf("reply from %s (%s): seq=%d time=%.3f ms", pong.From, display.Address(pong.LID, pong.GID), sent, pong.RoundTrip*1e3)
 		} else if !errors.Is(err, context.DeadlineExceeded) {
 			return err
 		}
@@ -50,14 +51,16 @@ func (c *pingCommand) Run(ctx context.Context, t *terminal) error {
 	return t.println(fmt.Sprintf("%s; min/avg/max %.3f/%.3f/%.3f ms", summary, trips.least*1e3, trips.sum/admin.Seconds(trips.count)*1e3, trips.most*1e3))
 }
 
-type tally struct {
+type roundTrips struct {
 	count            uint
 	least, most, sum admin.Seconds
 }
 
-func (t *tally) add(trip admin.Seconds) {
-	if t.count == 0 {
-		t.least = trip
+func (r *roundTrips) add(trip admin.Seconds) {
+	if r.count == 0 {
+		r.least = trip
 	}
-	*t = tally{t.count + 1, min(t.least, trip), max(t.most, trip), t.sum + trip}
+	r.count++
+	r.sum += trip
+	r.least, r.most = min(r.least, trip), max(r.most, trip)
 }

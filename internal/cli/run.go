@@ -10,6 +10,7 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
+	"eoib/internal/daemonlog"
 	"eoib/internal/logqueue"
 )
 
@@ -21,7 +22,7 @@ type runCommand[C any, P Config[C]] struct {
 }
 
 func (c *runCommand[C, P]) Run(ctx context.Context, t *terminal, line *kong.Context) error {
-	// A reader of the log that goes away must not take the network with it.
+	// The daemon must keep forwarding when the reader of its log exits.
 	signal.Ignore(syscall.SIGPIPE)
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
@@ -31,7 +32,7 @@ func (c *runCommand[C, P]) Run(ctx context.Context, t *terminal, line *kong.Cont
 		return err
 	}
 	format, level := c.Options.Log.Format, zap.NewAtomicLevel()
-	log, stopLog := logqueue.Wrap(newLog(t.stderr, format, level))
+	log, stopLog := logqueue.Wrap(daemonlog.New(t.stderr, format, level))
 	defer stopLog()
 	// apply puts the loaded log level in force, and returns the role's settings.
 	apply := func() C {
@@ -44,19 +45,19 @@ func (c *runCommand[C, P]) Run(ctx context.Context, t *terminal, line *kong.Cont
 	reloads, stopped := make(chan C), make(chan error, 1)
 	go func() { stopped <- c.role.Run(ctx, config, reloads) }()
 	var next C
-	var offer chan<- C // nil while there is nothing to hand over
+	var pending chan<- C // reloads while the role has yet to take next, else nil
 	for {
 		select {
 		case <-hangups:
 			if err := c.Options.load(c.role.Default(), c.File, line); err != nil {
 				log.Error("not reloading; the old settings stay", zap.Error(err))
 			} else {
-				next, offer = apply(), reloads
+				next, pending = apply(), reloads
 			}
-		case offer <- next:
-			offer = nil
+		case pending <- next:
+			pending = nil
 		case err := <-stopped:
-			if err != nil && format == jsonLog {
+			if err != nil && format == daemonlog.JSON {
 				log.Error("cannot go on", zap.Error(err))
 				return errReported
 			}

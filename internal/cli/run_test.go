@@ -11,7 +11,6 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"go.uber.org/zap"
@@ -108,45 +107,4 @@ func TestBadCommandLines(t *testing.T) {
 			t.Errorf("%s: %+v", line, got)
 		}
 	}
-}
-
-// hostile clears a screen in two ways, breaks the line and reverses what follows.
-const hostile = "a\x1b[2J\u009b2J\n\t\u202e\U000e0001é"
-
-func wantHarmless(t *testing.T, text string) {
-	t.Helper()
-	if strings.ContainsAny(text, "\x1b\u009b\t\u202e\U000e0001") || !strings.Contains(text, "é") {
-		t.Errorf("got %q", text)
-	}
-}
-
-func TestLogEscapesText(t *testing.T) {
-	for _, format := range []logFormat{textLog, jsonLog} {
-		var out bytes.Buffer
-		newLog(&out, format, zap.NewAtomicLevel()).Info(hostile, zap.String("host", hostile))
-		wantHarmless(t, out.String())
-		wantEqual(t, strings.Count(out.String(), "\n"), 1)
-		var entry struct{ Host string }
-		if format == jsonLog && (json.Unmarshal(out.Bytes(), &entry) != nil || entry.Host != hostile) {
-			t.Errorf("%s does not read back", &out)
-		}
-	}
-}
-
-func TestLogLimitsEachMessageApart(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		var out bytes.Buffer
-		log := newLog(&out, textLog, zap.NewAtomicLevel())
-		for range logBurst + logThinning {
-			log.Info("refused")
-		}
-		for range 64 {
-			log.Info("joined")
-		}
-		wantEqual(t, strings.Count(out.String(), "refused"), logBurst+1)
-		wantEqual(t, strings.Count(out.String(), "joined"), 64)
-		time.Sleep(logWindow + time.Second)
-		log.Info("refused")
-		wantEqual(t, strings.Count(out.String(), "refused"), logBurst+2)
-	})
 }

@@ -16,49 +16,6 @@ import (
 	"eoib/internal/doctor"
 )
 
-func TestStatusScreen(t *testing.T) {
-	before := admin.Status{Uptime: 3720, Interfaces: []admin.Interface{admintest.VNIC("eoib0")}}
-	now := admin.Status{Role: admin.HostRole, Version: "1.0", Uptime: 3722, Interfaces: []admin.Interface{
-		admintest.VNIC("eoib0"),
-		{Name: "eoib1", Network: "lab", Queues: 1, Health: admin.Health{State: admin.Refused, Reason: "wrong-key", Detail: "copy the gateway's key file"}},
-	}}
-	busy := &now.Interfaces[0]
-	busy.Traffic.ToFabricFrames += 200_000
-	busy.Traffic.ToFabricBytes += 302_800_000
-	busy.Drops["storm"] += 10
-	wantEqual(t, strings.Join(statusLines(now, before), "\n"), `eoibhost 1.0, up 1h02m
-
-eoib0: forwarding
-  ethernet     network default, MAC 02:00:00:00:00:01, MTU 1500, VLANs all, 2 queues
-  port         mlx5_0:1 (InfiniBand), active
-               GUID 0x0002c9030020abce, LID 23, P_Key 0xffff, MTU 4096
-  gateway      gw1, LID 1, QPN 72, last reply 125ms ago
-  broadcast    ff12::1, MLID 0xc001, MTU 2048
-  table        3 vNICs, 4 MACs
-  to fabric    1.21 Gbit/s, 100000 frames/s; in all 304 MB, 201000 frames
-  from fabric  0 bit/s, 0 frames/s; in all 60 B, 1 frame
-  relayed      0 frames/s; in all 6 frames
-  drops        17 storm, now 5/s
-               8 oversize
-
-eoib1: refused (wrong-key)
-  why          copy the gateway's key file
-  ethernet     network lab, 1 queue
-  table        0 vNICs, 0 MACs
-  to fabric    0 bit/s, 0 frames/s; in all 0 B, 0 frames
-  from fabric  0 bit/s, 0 frames/s; in all 0 B, 0 frames
-  drops        none`)
-}
-
-func TestStatusShowsNoLIDsOnRoCE(t *testing.T) {
-	link := admintest.VNIC("eoib0")
-	link.Port.LID, link.Gateway.LID, link.Broadcast.MLID = 0, 0, 0
-	screen := strings.Join(statusLines(admin.Status{Interfaces: []admin.Interface{link}}, admin.Status{}), "\n")
-	if strings.Contains(screen, "LID") || !strings.Contains(screen, "gw1, GID fe80::1,") || !strings.Contains(screen, "ff12::1, joined,") {
-		t.Error(screen)
-	}
-}
-
 func populated(name string) *admintest.Gateway {
 	mac, gid := eth.MAC{2, 5: 1}, ib.DefaultPrefix.GID(0x0002c9030020abce)
 	link := admintest.VNIC("eth1")
@@ -87,6 +44,16 @@ node17  eoib0  0x0002c9030020abce  23   02:00:00:00:00:01  all    1500  2     59
 REFUSED  VNIC  GUID                TRIES  LAST SEEN  REASON
 -        -     0x0000000000000009  3      2s ago     denied: allow it
 `)
+}
+
+// hostile clears a screen in two ways, breaks the line and reverses what follows.
+const hostile = "a\x1b[2J\u009b2J\n\t\u202e\U000e0001é"
+
+func wantHarmless(t *testing.T, text string) {
+	t.Helper()
+	if strings.ContainsAny(text, "\x1b\u009b\t\u202e\U000e0001") || !strings.Contains(text, "é") {
+		t.Errorf("got %q", text)
+	}
 }
 
 func TestNamesFromTheNetworkStayText(t *testing.T) {
