@@ -27,14 +27,15 @@ type record struct {
 	ib.Packet
 	time time.Time
 	sent bool
-	lost uint64 // just before this one
+	lost uint64 // packets that were not captured just before this one
 }
 
 // marshal overwrites b with r.
 func (r *record) marshal(b []byte) []byte {
 	b = r.Append(append(b[:0], make([]byte, erfHeaderLen)...))
 	binary.LittleEndian.PutUint64(b, uint64(r.time.Unix())<<32|uint64(r.time.Nanosecond())<<32/uint64(time.Second))
-	if b[8], b[9] = erfInfiniBand, erfVaryingLength; r.sent {
+	b[8], b[9] = erfInfiniBand, erfVaryingLength
+	if r.sent {
 		b[9] |= erfSent
 	}
 	binary.BigEndian.PutUint16(b[10:], uint16(len(b)))

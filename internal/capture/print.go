@@ -22,7 +22,7 @@ func Print(r io.Reader, w io.Writer, describe func(payload []byte) string) error
 	if file.LinkType() != linkTypeERF {
 		return fmt.Errorf("read the capture: its link type is %d, not ERF (%d)", file.LinkType(), linkTypeERF)
 	}
-	file.SetSnaplen(snapLen) // or the file would say how much to allocate
+	file.SetSnaplen(snapLen) // so that the file's header cannot choose how much is allocated
 	var frames frameDecoder
 	for {
 		data, info, err := file.ZeroCopyReadPacketData()
@@ -54,10 +54,10 @@ func (r *record) headline() string {
 	if r.lost != 0 {
 		gap = fmt.Sprintf(" [%d not captured before this]", r.lost)
 	}
-	return fmt.Sprintf("%s %s > %s, SL %d, length %d%s: ", direction, r.place(r.From), r.place(r.To), r.SL, len(r.Payload), gap)
+	return fmt.Sprintf("%s %s > %s, SL %d, length %d%s: ", direction, r.describeAddr(r.From), r.describeAddr(r.To), r.SL, len(r.Payload), gap)
 }
 
-func (r *record) place(a ib.Addr) string {
+func (r *record) describeAddr(a ib.Addr) string {
 	var parts []string
 	switch {
 	case a == unknownGroup:

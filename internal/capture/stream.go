@@ -42,7 +42,7 @@ type backlog struct {
 	lost   uint64
 }
 
-// fill calls adds, which may call add, and wakes the stream.
+// fill calls adds with the lock held, which add needs, and then wakes the stream.
 func (b *backlog) fill(adds func()) {
 	b.mu.Lock()
 	adds()
@@ -77,8 +77,8 @@ func (b *backlog) swap(written *batch) (lost uint64, complete bool) {
 }
 
 // Stream writes the traffic to w as a pcap file, until ctx ends or it has
-// written count packets; 0 means no limit. All that follows the file's header
-// in time is in it, but for the lost packets that w was too slow for.
+// written count packets; 0 means no limit. Recording starts before the file's header
+// is written. lost counts the packets left out because w was too slow.
 func (t *Tap) Stream(ctx context.Context, w io.Writer, count int) (lost uint64, err error) {
 	b := &backlog{ready: make(chan struct{}, 1), batch: newBatch(), wanted: count}
 	if count <= 0 {

@@ -1,6 +1,6 @@
-// Package capture shows what a daemon's queue pairs send and receive, which
-// tcpdump cannot see. It rebuilds the InfiniBand packets from what verbs tell
-// of them, and writes them in a form that Wireshark reads.
+// Package capture is tcpdump for a daemon's queue pairs, whose traffic bypasses
+// the kernel. Verbs hide a packet's InfiniBand headers, so it rebuilds them. A
+// capture is a pcap stream, which Wireshark or [Print] can read.
 package capture
 
 import (
@@ -13,7 +13,7 @@ import (
 	"eoib/internal/fabric"
 )
 
-// Local is what a packet's headers hold of the QP at this end.
+// Local is the header fields that describe the QP at this end.
 type Local struct {
 	LID  ib.LID
 	GID  ib.GID
@@ -21,7 +21,7 @@ type Local struct {
 	QKey ib.QKey
 }
 
-// Tap joins any number of QPs to any number of streams. The zero Tap is ready.
+// Tap copies the traffic of any number of QPs to any number of streams. The zero Tap is ready.
 type Tap struct {
 	mu       sync.Mutex                 // held to replace backlogs
 	backlogs atomic.Pointer[[]*backlog] // one for each stream; nil if none
@@ -34,7 +34,8 @@ func (t *Tap) edit(change func([]*backlog) []*backlog) {
 	if old := t.backlogs.Load(); old != nil {
 		list = slices.Clone(*old)
 	}
-	if list = change(list); len(list) == 0 {
+	list = change(list)
+	if len(list) == 0 {
 		t.backlogs.Store(nil)
 	} else {
 		t.backlogs.Store(&list)
@@ -64,10 +65,10 @@ func addressOf(g ib.Group) ib.Addr {
 	return ib.Addr{LID: g.MLID, QPN: ib.MulticastQPN, GID: ib.GID(g.MGID)}
 }
 
-func (q *tapped) Attach(g ib.Group) error { return q.note(g, true, q.QP.Attach(g)) }
-func (q *tapped) Detach(g ib.Group) error { return q.note(g, false, q.QP.Detach(g)) }
+func (q *tapped) Attach(g ib.Group) error { return q.trackGroup(g, true, q.QP.Attach(g)) }
+func (q *tapped) Detach(g ib.Group) error { return q.trackGroup(g, false, q.QP.Detach(g)) }
 
-func (q *tapped) note(g ib.Group, attached bool, err error) error {
+func (q *tapped) trackGroup(g ib.Group, attached bool, err error) error {
 	if err != nil {
 		return err
 	}
@@ -94,7 +95,7 @@ func (q *tapped) Post(sends []ib.Send) error {
 	if backlogs == nil {
 		return q.QP.Post(sends)
 	}
-	r, self := q.start(true) // before the answer can be recorded
+	r, self := q.start(true) // before Post, so that an answer has a later time
 	if err := q.QP.Post(sends); err != nil {
 		return err
 	}
@@ -127,7 +128,8 @@ func (q *tapped) recordArrivals(backlogs []*backlog, arrivals []ib.Received) {
 		b.fill(func() {
 			for i := range arrivals {
 				a := &arrivals[i]
-				if r.From, r.To = a.From, self; a.Multicast {
+				r.From, r.To = a.From, self
+				if a.Multicast {
 					r.To = group
 				}
 				r.Global, r.SL, r.Tag = a.From.GID != ib.GID{}, a.SL, a.Tag

@@ -21,9 +21,10 @@ type driver interface {
 	// attach opens the device, in the home namespace, and gives its descriptors
 	// to install.
 	attach() error
-	// inspect also says whether a change could come with no event about the device.
-	inspect() (link Link, unheard bool, err error)
-	// collectDrops adds to kernelDrops those since it was last called.
+	// inspect reads the link's state. needsPolling means that the state could change
+	// with no netlink event about the device.
+	inspect() (link Link, needsPolling bool, err error)
+	// collectDrops adds the kernel's drops since its last call to kernelDrops.
 	collectDrops()
 }
 
@@ -40,14 +41,14 @@ type device struct {
 
 	mu          sync.Mutex
 	fds         []int // nil once closed
-	seen        sighting
+	last        linkStatus
 	kernelDrops uint64
 }
 
-// sighting is the outcome of one look at the device.
-type sighting struct {
-	link            Link
-	unheard, failed bool
+// linkStatus is the result of one call of inspect.
+type linkStatus struct {
+	link                 Link
+	needsPolling, failed bool
 }
 
 func (d *device) open(drv driver, name string, f framing, warn func(error)) (err error) {
@@ -70,7 +71,7 @@ func (d *device) open(drv driver, name string, f framing, warn func(error)) (err
 		return fmt.Errorf("subscribe to link events: %w; allow AF_NETLINK sockets", err)
 	}
 	if err = drv.attach(); err == nil {
-		_, err = d.look()
+		_, err = d.refresh()
 	}
 	if err != nil {
 		return errors.Join(err, d.release())
@@ -80,8 +81,8 @@ func (d *device) open(drv driver, name string, f framing, warn func(error)) (err
 }
 
 // install takes over fds, the first n of which are read. If there is one more,
-// every queue writes to it. After the first call it only changes what the
-// descriptor numbers name, which running queues can bear.
+// every queue writes to it. Later calls put the new files under the old
+// descriptor numbers, so that running queues need not be told.
 func (d *device) install(fds []int, n int) error {
 	if d.fds == nil {
 		d.fds = fds
@@ -120,23 +121,23 @@ func (d *device) signal() {
 func (d *device) Link() (Link, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	link, err := d.look()
+	link, err := d.refresh()
 	if err != nil {
 		return Link{}, fmt.Errorf("look at %q: %w", d.name, err)
 	}
 	return link, nil
 }
 
-// look signals a change whoever finds it, so that one caller of Link cannot
-// hide it from another.
-func (d *device) look() (Link, error) {
+// refresh reads the link's state, and signals Changed if that is new. It signals
+// whoever called it, so that one caller of Link cannot hide a change from another.
+func (d *device) refresh() (Link, error) {
 	if d.fds == nil {
 		return Link{}, os.ErrClosed
 	}
-	link, unheard, err := d.driver.inspect()
-	before := d.seen
-	d.seen = sighting{link, unheard, err != nil}
-	if before != d.seen && before != (sighting{}) {
+	link, needsPolling, err := d.driver.inspect()
+	before := d.last
+	d.last = linkStatus{link, needsPolling, err != nil}
+	if before != d.last && before != (linkStatus{}) {
 		d.signal()
 	}
 	return link, err
@@ -146,11 +147,11 @@ func (d *device) look() (Link, error) {
 func (d *device) Reopen() error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	_, err := d.look()
+	_, err := d.refresh()
 	if errors.Is(err, ErrGone) {
 		d.driver.collectDrops()
-		if err = within(d.home, d.driver.attach); err == nil {
-			_, err = d.look()
+		if err = inNamespace(d.home, d.driver.attach); err == nil {
+			_, err = d.refresh()
 		}
 	}
 	if err != nil {
@@ -186,7 +187,7 @@ func (d *device) release() error {
 	return d.events.Close()
 }
 
-// describe takes the flags that together mean up.
+// describe converts a netlink link, which counts as up if it has all of upFlags.
 func describe(l netlink.Link, upFlags uint32) Link {
 	a := l.Attrs()
 	link := Link{

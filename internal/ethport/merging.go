@@ -19,14 +19,15 @@ const (
 
 func transportOf(merged offload.Write) transport {
 	var h offload.Header
-	if h.Decode(merged.Parts[0]); h.GSO == offload.GSOUDP {
+	h.Decode(merged.Parts[0])
+	if h.GSO == offload.GSOUDP {
 		return udp
 	}
 	return tcp
 }
 
-// maxRefusals is how many merged writes in a row the kernel must refuse, while
-// it takes the same frames singly, for merging to be at fault and not the frames.
+// maxRefusals is when merging is turned off: after this many merged writes in a row
+// that the kernel refused, though it took the same frames singly.
 const maxRefusals = 4
 
 // merging learns which merged frames a port's kernel takes.
@@ -34,7 +35,7 @@ type merging struct {
 	name     string
 	warn     func(error)
 	warned   sync.Once
-	refusals [transports]atomic.Int32 // in a row; from maxRefusals on, for good
+	refusals [transports]atomic.Int32 // in a row; never reset once at maxRefusals
 }
 
 func (m *merging) allows(t transport) bool { return m.refusals[t].Load() < maxRefusals }

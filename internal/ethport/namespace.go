@@ -7,9 +7,9 @@ import (
 	"github.com/vishvananda/netns"
 )
 
-// within runs do in the network namespace ns. It needs no privilege if the
+// inNamespace runs do in the network namespace ns. It needs no privilege if the
 // caller is there already.
-func within(ns netns.NsHandle, do func() error) error {
+func inNamespace(ns netns.NsHandle, do func() error) error {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	here, err := netns.Get()
@@ -21,13 +21,13 @@ func within(ns netns.NsHandle, do func() error) error {
 		return do()
 	}
 	done := make(chan error)
-	go func() { done <- visit(ns, do) }()
+	go func() { done <- onThreadIn(ns, do) }()
 	return <-done
 }
 
-// visit takes a goroutine of its own: if the thread cannot come back, it stays
-// locked and ends with the goroutine.
-func visit(ns netns.NsHandle, do func() error) error {
+// onThreadIn moves the calling thread into ns for the length of do. Call it on a
+// new goroutine: a thread that cannot move back stays locked, and ends with it.
+func onThreadIn(ns netns.NsHandle, do func() error) error {
 	runtime.LockOSThread()
 	origin, err := netns.Get()
 	if err != nil {

@@ -14,15 +14,15 @@ var ErrGone = errors.New("the interface is gone")
 
 // Port is an Ethernet device. Its methods are safe from any goroutine.
 //
-// A poll holds on to what its descriptor named when it began, and neither
-// Reopen nor Close can end it. The owner of a Queue must have its own means to.
+// Neither Reopen nor Close wakes a goroutine that is polling a queue's descriptor:
+// the kernel keeps polling the old file. The owner of the Queue must wake it.
 type Port interface {
 	// Queues returns the same queues for the life of the port.
 	Queues() []*Queue
 	// Link returns the present state of the device, or ErrGone.
 	Link() (Link, error)
-	// Changed signals that Link may give a new answer. Signals merge. While the
-	// device is gone they come twice a second, to pace tries of Reopen.
+	// Changed signals that Link may give a new answer. Several changes may give one
+	// signal. While the device is gone one comes twice a second, as a cue to call Reopen.
 	Changed() <-chan struct{}
 	// Reopen makes or binds the device anew if it is gone. The queues keep their
 	// descriptor numbers and may be in use, but a poll must then be restarted.

@@ -27,7 +27,7 @@ type shared struct {
 }
 
 // Queue is one non-blocking descriptor of a port, for use by one goroutine. It
-// stays out of Go's poller and scheduler, which would cost a wake-up a batch.
+// bypasses Go's poller and scheduler, which would cost a wake-up for each batch.
 type Queue struct {
 	port        *shared
 	fd, writeFD int

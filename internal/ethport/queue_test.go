@@ -146,7 +146,7 @@ func TestRefusedMergesLoseNothingAndWarnOnce(t *testing.T) {
 	// merges writes from another thread, which the kernel does not refuse.
 	merges := func(frames []eth.Frame) bool {
 		done := make(chan error)
-		go func() { done <- visit(ns, func() error { write(port, frames); return nil }) }()
+		go func() { done <- onThreadIn(ns, func() error { write(port, frames); return nil }) }()
 		check(t, <-done)
 		return expect(t, peer, frames) > 0
 	}

@@ -75,7 +75,8 @@ func (q *Queue) readTAP(space []byte, into []offload.Packet) (n, used int, err e
 		length, errno := rawRead(q.fd, window(space, at, headerLen))
 		switch errno {
 		case 0:
-			if length -= headerLen; q.accept(&into[n], space, at, length) {
+			length -= headerLen
+			if q.accept(&into[n], space, at, length) {
 				n, end = n+1, at+length
 			}
 			continue
@@ -135,18 +136,19 @@ func (q *Queue) readSocket(space []byte, into []offload.Packet) (n, used int) {
 		if !q.accept(p, space, slotAt(i), length) {
 			continue
 		}
-		if a := &s.auxiliary[i]; a.Status&unix.TP_STATUS_VLAN_VALID != 0 {
+		a := &s.auxiliary[i]
+		if a.Status&unix.TP_STATUS_VLAN_VALID != 0 {
 			p.PushTag(eth.Type(a.Vlan_tpid), a.Vlan_tci)
 		}
 		n, used = n+1, roundUp(slotAt(i)+length)
 	}
-	// Two at the least, or one large frame could never show the queue drained.
+	// Ask for at least two: only a batch that comes back short shows that the queue is empty.
 	s.batch = min(max(readBudget*got/total, 2), maxSlots)
 	return n, used
 }
 
-// receive is recvmmsg. Each of its errors is given once, so taking it is what
-// stops the descriptor from polling as ready.
+// receive calls recvmmsg, and again after an error. The socket reports each error
+// once, and polls as ready until that error has been read.
 func (q *Queue) receive(messages []message) int {
 	for range maxSlots {
 		got, errno := rawBatch(unix.SYS_RECVMMSG, q.fd, messages)

@@ -92,7 +92,8 @@ func goneIfDetached(err error) error {
 }
 
 // withLink runs do on the interface, in whatever namespace it now is. The
-// descriptor tells only its name, so a rename or move in between means another try.
+// descriptor gives only the interface's name, so withLink tries again if a rename or
+// a move comes between reading the name and using it.
 func (t *TAP) withLink(do func(netlink.Link) error) (err error) {
 	const tries = 3
 	for range tries {
@@ -101,7 +102,7 @@ func (t *TAP) withLink(do func(netlink.Link) error) (err error) {
 			break
 		}
 		ns := netns.NsHandle(fd)
-		err = within(ns, func() error {
+		err = inNamespace(ns, func() error {
 			var request unix.Ifreq
 			if err := unix.IoctlIfreq(t.fds[0], unix.TUNGETIFF, &request); err != nil {
 				return err
@@ -122,7 +123,7 @@ func (t *TAP) withLink(do func(netlink.Link) error) (err error) {
 
 // inspect always asks for polling: no event tells of the promiscuity that a macvlan
 // causes, or of anything in another namespace.
-func (t *TAP) inspect() (link Link, unheard bool, err error) {
+func (t *TAP) inspect() (link Link, needsPolling bool, err error) {
 	err = t.withLink(func(l netlink.Link) error {
 		link = describe(l, unix.IFF_UP)
 		t.countDrops(l)
@@ -131,7 +132,7 @@ func (t *TAP) inspect() (link Link, unheard bool, err error) {
 	return link, true, err
 }
 
-// collectDrops has nothing to add if the interface is gone: so are its counters.
+// collectDrops ignores errors: an interface that is gone has no counters left.
 func (t *TAP) collectDrops() { _, _, _ = t.inspect() }
 
 func (t *TAP) countDrops(l netlink.Link) {

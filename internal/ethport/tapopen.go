@@ -167,8 +167,8 @@ func (t *TAP) configure(fds []int) error {
 	return netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: t.name}})
 }
 
-// setOffloads leaves nothing to chance: a persistent TAP keeps the offloads and
-// the header size of its last user.
+// setOffloads sets even the defaults, since a persistent TAP keeps the offloads
+// and the header size of its last user.
 func (t *TAP) setOffloads(fd int) error {
 	if t.shared.framing == plainTAP {
 		return unix.IoctlSetInt(fd, unix.TUNSETOFFLOAD, 0)

@@ -57,9 +57,9 @@ func (u *Uplink) attach() error {
 	return u.install(fds, len(fds))
 }
 
-// start sets the sockets up. Made with no protocol, they hear nothing until they
-// are bound. From then until it has joined the fanout group each would get its
-// own copy of every frame, so a filter keeps them deaf until all have.
+// start sets the sockets up. Made with no protocol, they receive nothing until they
+// are bound. A bound socket outside the fanout group would get its own copy of
+// every frame, so a filter drops all frames until every socket has joined.
 func (u *Uplink) start(fds []int, index int) error {
 	if err := enlarge(fds, unix.SO_RCVBUFFORCE, unix.SO_SNDBUFFORCE); err != nil {
 		u.shared.merging.warn(fmt.Errorf("enlarge the socket buffers of %q: %w, so bursts may be dropped; grant CAP_NET_ADMIN, or raise net.core.rmem_max and wmem_max to %d",
@@ -152,8 +152,8 @@ func setFilter(fd int, program ...unix.SockFilter) error {
 	return nil
 }
 
-func (u *Uplink) inspect() (link Link, unheard bool, err error) {
-	err = within(u.home, func() error {
+func (u *Uplink) inspect() (link Link, needsPolling bool, err error) {
+	err = inNamespace(u.home, func() error {
 		// The socket forgets a device that is unregistered, even if another one
 		// comes to have the same index.
 		address, err := unix.Getsockname(u.fds[0])
@@ -178,7 +178,8 @@ func (u *Uplink) inspect() (link Link, unheard bool, err error) {
 		u.shared.mtu.Store(uint32(link.MTU))
 		return nil
 	})
-	// Once it is renamed, the event that matters is another device's.
+	// A renamed uplink is polled: another device may take its name, and events about
+	// other devices are ignored.
 	return link, link.Name != u.name, err
 }
 

@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// pollInterval paces looks at a device that its events do not cover: one that
-// is gone, or a TAP.
+// pollInterval is how often a device is inspected if netlink events do not cover
+// it: a TAP, or a device that is gone.
 const pollInterval = 500 * time.Millisecond
 
 func subscribe() (*os.File, error) {
@@ -27,8 +27,8 @@ func subscribe() (*os.File, error) {
 	return os.NewFile(uintptr(fd), "link events"), nil
 }
 
-// watch runs until the port is closed. An event is only a cue to look, so a
-// lost or cut one does no harm.
+// watch runs until the port is closed. An event only prompts it to read the
+// link's state, so a lost or truncated one does no harm.
 func (d *device) watch() {
 	buf := make([]byte, 8<<10)
 	var nextPoll time.Time
@@ -36,15 +36,15 @@ func (d *device) watch() {
 		n, err := d.events.Read(buf)
 
 		d.mu.Lock()
-		isEvent := err == nil && mayConcern(buf[:n], d.seen.link.Index)
-		if isEvent || err != nil || d.seen.failed {
-			_, lookErr := d.look()
-			if isEvent || errors.Is(lookErr, ErrGone) {
+		isEvent := err == nil && mayConcern(buf[:n], d.last.link.Index)
+		if isEvent || err != nil || d.last.failed {
+			_, refreshErr := d.refresh()
+			if isEvent || errors.Is(refreshErr, ErrGone) {
 				d.signal()
 			}
 			nextPoll = time.Time{}
 		}
-		if nextPoll.IsZero() && (d.seen.unheard || d.seen.failed) {
+		if nextPoll.IsZero() && (d.last.needsPolling || d.last.failed) {
 			nextPoll = time.Now().Add(pollInterval)
 		}
 		d.mu.Unlock()

@@ -42,7 +42,8 @@ func (q *Queue) writeAll(writes []offload.Write, lost *Lost) {
 		n, errno := q.send(messages)
 		q.port.merging.accepted(writes[:n])
 		if errno != 0 {
-			if w := writes[n]; errno == unix.EINVAL && len(w.Frames) > 1 {
+			w := writes[n]
+			if errno == unix.EINVAL && len(w.Frames) > 1 {
 				q.writeSingly(w, messages[:1], lost)
 			} else {
 				lost.add(errno, len(w.Frames))
@@ -92,8 +93,8 @@ func (q *Queue) send(messages []message) (n int, errno unix.Errno) {
 	if errno != unix.EINVAL && errno != unix.ENETDOWN {
 		return n, errno
 	}
-	// A socket keeps one error for whichever call comes next. This may be that
-	// of a frame that could not be read, or of a link that is up again by now.
+	// Try again, since the error may be an old one that the socket kept for its next
+	// call: from a frame that could not be read, or a link that is up again by now.
 	kept := errno
 	n, errno = rawBatch(unix.SYS_SENDMMSG, q.writeFD, messages)
 	if kept == unix.EINVAL && errno != kept {
