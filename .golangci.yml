@@ -28,7 +28,7 @@ linters:
         ctrlproto:
           list-mode: strict
           files: ["**/ctrlproto/*.go", "!$test"]
-          allow: [$gostd, eoib/eth, eoib/ib, eoib/mactable]
+          allow: [$gostd, eoib/eth, eoib/ib, eoib/mactable, eoib/internal/printable, eoib/internal/ratelimit]
         offload:
           list-mode: strict
           files: ["**/internal/offload/*.go", "!$test"]
@@ -36,8 +36,8 @@ linters:
         ethport:
           files: ["**/internal/ethport/*.go", "!$test"]
           list-mode: lax
-          allow: [eoib/eth, eoib/internal/offload]
-          deny: [{pkg: eoib/, desc: ethport knows only eth and offload}]
+          allow: [eoib/eth, eoib/internal/ifname, eoib/internal/offload]
+          deny: [{pkg: eoib/, desc: ethport knows only frames and the names of interfaces}]
         contract:
           files: ["**/internal/fabric/*.go", "**/internal/fabric/sa/*.go", "!$test"]
           list-mode: lax
@@ -51,8 +51,30 @@ linters:
         dataplane:
           files: ["**/internal/dataplane/*.go", "!$test"]
           list-mode: lax
-          allow: [eoib/eth, eoib/ib, eoib/encap, eoib/mactable, eoib/internal/offload, eoib/internal/drop, eoib/internal/bell, eoib/internal/fabric$]
+          allow: [eoib/eth, eoib/ib, eoib/encap, eoib/mactable, eoib/internal/offload, eoib/internal/drop, eoib/internal/sleeper, eoib/internal/fabric$]
           deny: [{pkg: eoib/, desc: the engine knows only the pure packages and the fabric contract}]
+        standalone:
+          list-mode: strict
+          files: ["**/internal/printable/*.go", "**/internal/ratelimit/*.go", "**/internal/drop/*.go", "**/internal/sleeper/*.go", "**/internal/logqueue/*.go", "!$test"]
+          allow: [$gostd, golang.org/x/sys, go.uber.org/zap]
+        ibport:
+          files: ["**/internal/ibport/*.go", "!$test"]
+          list-mode: lax
+          allow: [eoib/ib, eoib/settings, eoib/internal/drop, eoib/internal/fabric]
+          deny: [{pkg: eoib/, desc: a port knows neither the protocol nor Ethernet}]
+        route:
+          files: ["**/internal/route/*.go", "!$test"]
+          list-mode: lax
+          allow: [eoib/eth, eoib/ib, eoib/mactable, eoib/internal/fabric$]
+          deny: [{pkg: eoib/, desc: routes know only endpoints and the fabric contract}]
+        control:
+          files: ["**/internal/control/*.go", "!$test"]
+          list-mode: lax
+          allow: [eoib/ib, eoib/ctrlproto, eoib/internal/drop, eoib/internal/fabric$, eoib/internal/ibport, eoib/internal/mcast, eoib/internal/route, eoib/internal/sleeper]
+          deny: [{pkg: eoib/, desc: the control loop knows neither Ethernet nor the engines}]
+        describe:
+          files: ["**/internal/admin/describe/*.go", "!$test"]
+          deny: [{pkg: sync$, desc: a report is made from copies and takes no lock}]
         roles:
           files: ["**/internal/**/*.go", "**/gateway/*.go", "**/vnic/*.go", "!$test"]
           deny:

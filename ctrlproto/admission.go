@@ -13,7 +13,7 @@ import (
 
 const (
 	// A member whose MAC or name another wants is probed this often and this many
-	// times. An answer settles the matter for holderTrusted.
+	// times. Once it has answered, newcomers are refused without a probe for holderTrusted.
 	holderProbeEvery = 40 * time.Millisecond
 	holderProbes     = 10
 	holderTrusted    = time.Second
@@ -92,7 +92,8 @@ func (g *Gateway) handleJoin(now time.Duration, from ib.Addr, p Packet, m *join)
 	o, trouble := g.consider(m, located(m.endpoint, from))
 	if trouble.Reason == 0 {
 		var wait bool
-		if trouble, wait = g.contest(now, o.member, sameAgent); wait {
+		trouble, wait = g.contest(now, o.member, sameAgent)
+		if wait {
 			return nil
 		}
 	}

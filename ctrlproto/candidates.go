@@ -24,8 +24,8 @@ type candidate struct {
 	weight   uint64 // in this host's rendezvous hash
 	// superseded is set while another epoch of the gateway was heard last.
 	superseded bool
-	// It is not asked again before shunned, which doubles with its failures.
-	shunned  time.Duration
+	// After a failed join it is not asked again before retryAt. The wait doubles with failures.
+	retryAt  time.Duration
 	failures int
 }
 
@@ -77,7 +77,7 @@ func (h *Host) makeRoom() {
 	if len(h.candidates) < maxCandidates {
 		return
 	}
-	others := slices.DeleteFunc(slices.Clone(h.candidates), func(c *candidate) bool { return h.tenure != nil && h.tenure.gateway == c })
+	others := slices.DeleteFunc(slices.Clone(h.candidates), func(c *candidate) bool { return h.session != nil && h.session.gateway == c })
 	oldest := slices.MinFunc(others, func(a, b *candidate) int { return cmp.Compare(a.heard, b.heard) })
 	h.candidates = slices.DeleteFunc(h.candidates, func(c *candidate) bool { return c == oldest })
 }
@@ -87,7 +87,7 @@ func (h *Host) makeRoom() {
 func (h *Host) best(now time.Duration) *candidate {
 	var best *candidate
 	for _, c := range h.candidates {
-		if !c.isAlive(now) || now < c.shunned {
+		if !c.isAlive(now) || now < c.retryAt {
 			continue
 		}
 		if best == nil || cmp.Or(
@@ -101,10 +101,10 @@ func (h *Host) best(now time.Duration) *candidate {
 	return best
 }
 
-// shun keeps the host from asking c again at once. The wait stays short, so that
+// backOff keeps the host from asking c again at once. The wait stays short, so that
 // a host that was refused is in soon after the operator has allowed it.
-func (h *Host) shun(now time.Duration, c *candidate) {
+func (h *Host) backOff(now time.Duration, c *candidate) {
 	const first, doublings = 250 * time.Millisecond, 3
-	c.shunned = now + h.jitter(first<<min(c.failures, doublings))
+	c.retryAt = now + h.jitter(first<<min(c.failures, doublings))
 	c.failures++
 }

@@ -43,7 +43,19 @@ func (w *wire) change(c *change) {
 	})
 }
 
+// size is the length of c on the wire. A snapshot asks that of every entry, so only
+// members, whose length varies, are encoded to find out.
 func (c change) size() int {
+	const head, id, key = 3, 8, 8
+	switch c.operation {
+	case removeMember:
+		return head + id
+	case putEntry:
+		return head + key + id
+	case removeEntry:
+		return head + key
+	default:
+	}
 	var w wire
 	w.change(&c)
 	return len(w.buf)

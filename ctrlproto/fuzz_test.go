@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"eoib/ib"
+	"eoib/internal/printable"
 	"eoib/mactable"
 )
 
@@ -17,7 +18,7 @@ func FuzzOpen(f *testing.F) {
 		f.Add(codec.Seal(nil, sender, Packet{body: m}))
 	}
 	f.Fuzz(func(t *testing.T, datagram []byte) {
-		if text := Describe(datagram); text != printable(text) {
+		if text := Describe(datagram); !printable.Is(text) {
 			t.Fatalf("described as %q", text)
 		}
 		p, err := codec.Open(sender, datagram)

@@ -31,7 +31,8 @@ type GatewayConfig struct {
 	MaxMembers, MaxMACs int
 	// Rand must be unpredictable wherever keys are used.
 	Rand *rand.Rand
-	// OnMember is as in mactable.Options.
+	// OnMember is as in mactable.Options. It is called in the middle of a step, so prefer
+	// Output.Members.
 	OnMember func(*mactable.Seat, bool)
 }
 
@@ -53,7 +54,7 @@ type Gateway struct {
 	byLID    map[ib.LID][]*session
 	ended    map[mactable.MemberID]joinOrder
 	probed   []*session
-	bridging int // members that flooding can help
+	bridging int // how many members may have guests
 
 	flaps    map[mactable.Key]*flap
 	refusals refusals
@@ -81,9 +82,10 @@ func NewGateway(now time.Duration, config GatewayConfig) *Gateway {
 		flaps:    map[mactable.Key]*flap{},
 		advertAt: now, probeAt: never, swept: now, last: now,
 	}
+	g.refusals.budget.SetRate(refusalsPerSecond)
 	table := mactable.New(mactable.Options{
 		MaxMembers: config.MaxMembers, MaxEntries: config.MaxMACs + config.MaxMembers,
-		Seed: config.Rand.Uint64(), OnMember: config.OnMember,
+		Seed: config.Rand.Uint64(), OnMember: g.reportMembers(config.OnMember),
 	})
 	g.journal = newJournal(table, func(m message) { g.broadcast(g.groups.Table, g.epoch, m) })
 	return g
@@ -121,8 +123,8 @@ func (g *Gateway) Tick(now time.Duration) {
 	}
 }
 
-// advance does not hold against the members a time in which the gateway itself
-// was stopped, and so could not hear them.
+// advance moves the gateway's clock on. If the gateway was paused it could not hear its
+// members, so that time does not count towards their expiry.
 func (g *Gateway) advance(now time.Duration) {
 	if stall := now - g.last; stall > probeAfter(g.config.Timers.Heartbeat) {
 		for _, s := range g.sessions {

@@ -6,12 +6,13 @@ import (
 	"time"
 
 	"eoib/ib"
+	"eoib/internal/printable"
 	"eoib/mactable"
 )
 
 const (
-	// settleTime lets every gateway answer a solicitation before the first choice.
-	settleTime = 100 * time.Millisecond
+	// firstChoiceAfter lets every gateway answer a solicitation before the first choice.
+	firstChoiceAfter = 100 * time.Millisecond
 	// A join is repeated for longer than a gateway probes the holder of its MAC.
 	joinEvery = 80 * time.Millisecond
 	joinTries = 10
@@ -22,7 +23,7 @@ const (
 	// reportEvery is how often a host shows itself to a gateway that it cannot
 	// understand, so that the gateway can list it as refused.
 	reportEvery = 5 * time.Second
-	// troubleLasts is how long a reason outlives its last evidence.
+	// troubleLasts is how long Trouble keeps giving a refusal that has not been repeated.
 	troubleLasts = 5 * time.Second
 )
 
@@ -38,7 +39,8 @@ type HostConfig struct {
 	Ageing time.Duration
 	// Rand must be unpredictable wherever keys are used.
 	Rand *rand.Rand
-	// OnMember is as in mactable.Options.
+	// OnMember is as in mactable.Options. It is called in the middle of a step, so prefer
+	// Output.Members.
 	OnMember func(*mactable.Seat, bool)
 }
 
@@ -62,7 +64,7 @@ type Host struct {
 
 	candidates []*candidate
 	attempt    *attempt
-	tenure     *tenure
+	session    *hostSession
 
 	chooseAt              time.Duration
 	solicitAt, solicitGap time.Duration
@@ -73,17 +75,18 @@ type Host struct {
 
 // NewHost returns a host that is about to look for a gateway.
 func NewHost(now time.Duration, config HostConfig) *Host {
-	return &Host{
-		config: config,
-		self:   config.Network.memberID(config.Endpoint.GID.GUID(), printable(config.VNIC)),
-		groups: config.Network.discovery(config.Partition),
-		// Twice a gateway's limits, since a new epoch's table overlays the old one.
-		table: mactable.New(mactable.Options{
-			MaxMembers: MaxSeats, MaxEntries: 2 * (MaxMembers + MaxMACs),
-			Seed: config.Rand.Uint64(), OnMember: config.OnMember,
-		}),
+	h := &Host{
+		config:   config,
+		self:     config.Network.memberID(config.Endpoint.GID.GUID(), printable.Replace(config.VNIC)),
+		groups:   config.Network.discovery(config.Partition),
 		chooseAt: never, solicitAt: now, solicitGap: firstSolicitGap, reported: longAgo, troubled: longAgo,
 	}
+	// The limits are twice a gateway's, since a new epoch's table is laid over the old one.
+	h.table = mactable.New(mactable.Options{
+		MaxMembers: MaxSeats, MaxEntries: 2 * (MaxMembers + MaxMACs),
+		Seed: config.Rand.Uint64(), OnMember: h.reportMembers(config.OnMember),
+	})
+	return h
 }
 
 // MaxSeats bounds mactable.Seat.Number in the table of either machine.
@@ -94,19 +97,20 @@ func (h *Host) Table() *mactable.Table { return h.table }
 
 // Groups returns the groups that the host needs joined now.
 func (h *Host) Groups() Groups {
-	if h.tenure == nil {
+	if h.session == nil {
 		return h.groups
 	}
-	return h.groups.of(h.tenure.gateway.id, h.tenure.ack.terms.FabricMTU)
+	return h.groups.of(h.session.gateway.id, h.session.ack.terms.FabricMTU)
 }
 
-// Membership is a host's standing with its gateway. It is zero if it has none.
+// Membership is what a host knows of its gateway, and what that has granted it. It is
+// zero while the host has no gateway.
 type Membership struct {
 	Gateway  string
 	Endpoint mactable.Endpoint // the gateway's
 	Member   mactable.Member   // the host itself
 	Terms    Terms
-	Wish     Wish // that Member and Terms answer
+	Wish     Wish // what the host had asked for when it got Member and Terms
 	// Ready is set once the host has had a whole table. It stays set while the
 	// gateway is lost, and through a move to another.
 	Ready bool
@@ -115,27 +119,27 @@ type Membership struct {
 	UplinkUp bool
 }
 
-// Membership returns the host's standing.
+// Membership returns the host's present membership.
 func (h *Host) Membership() Membership {
-	t := h.tenure
-	if t == nil {
+	s := h.session
+	if s == nil {
 		return Membership{}
 	}
-	return Membership{t.gateway.advert.name, t.gateway.endpoint, *t.ack.member, t.ack.terms, t.wish, t.ready, t.lost, t.gateway.advert.uplinkUp}
+	return Membership{s.gateway.advert.name, s.gateway.endpoint, *s.ack.member, s.ack.terms, s.wish, s.ready, s.lost, s.gateway.advert.uplinkUp}
 }
 
 // LastReply returns when the gateway last answered. It needs a membership.
-func (h *Host) LastReply() time.Duration { return h.tenure.acked }
+func (h *Host) LastReply() time.Duration { return h.session.acked }
 
 // Trouble says why the host is not with a gateway that answers, or is zero.
 func (h *Host) Trouble(now time.Duration) Trouble {
-	switch t := h.tenure; {
-	case t != nil && !t.lost:
+	switch s := h.session; {
+	case s != nil && !s.lost:
 		return Trouble{}
 	case now-h.troubled < troubleLasts:
 		return h.trouble
-	case t != nil:
-		return Trouble{NoAnswer, fmt.Sprintf("gateway %s does not answer; hosts that knew each other keep talking", t.gateway.advert.name)}
+	case s != nil:
+		return Trouble{NoAnswer, fmt.Sprintf("gateway %s does not answer; hosts that knew each other keep talking", s.gateway.advert.name)}
 	}
 	return Trouble{NoAnswer, fmt.Sprintf("no gateway of network %q is heard in partition %s: start eoibgw, and compare --network and --pkey", h.config.Network, h.config.Partition)}
 }
@@ -146,8 +150,8 @@ func (h *Host) Deadline() time.Duration {
 	if h.attempt != nil {
 		deadline = min(deadline, h.attempt.sendAt)
 	}
-	if h.tenure != nil {
-		deadline = min(deadline, h.tenure.deadline())
+	if h.session != nil {
+		deadline = min(deadline, h.session.deadline())
 	}
 	return deadline
 }
@@ -161,8 +165,8 @@ func (h *Host) Tick(now time.Duration) {
 		}
 		h.solicitAt, h.solicitGap = now+h.jitter(h.solicitGap), min(2*h.solicitGap, lastSolicitGap)
 	}
-	if h.tenure != nil {
-		h.keepTenure(now)
+	if h.session != nil {
+		h.keepSession(now)
 	}
 	if a := h.attempt; a != nil && now >= a.sendAt && (a.tries == joinTries || !a.gateway.isAlive(now)) {
 		h.fail(now, Trouble{NoAnswer, fmt.Sprintf("gateway %s is heard but does not answer: check the way from this port to it", a.gateway.advert.name)})
@@ -185,15 +189,15 @@ func (h *Host) jitter(d time.Duration) time.Duration {
 // choose starts a join if the host has no gateway, or should have another.
 func (h *Host) choose(now time.Duration) {
 	h.chooseAt = never
-	best, t := h.best(now), h.tenure
+	best, s := h.best(now), h.session
 	if h.attempt != nil || best == nil {
 		return
 	}
-	if t != nil && !t.ended {
-		own := t.gateway
-		moves := best != own && (t.lost || own.superseded || best.health() > own.health())
+	if s != nil && !s.ended {
+		own := s.gateway
+		moves := best != own && (s.lost || own.superseded || best.health() > own.health())
 		if !moves {
-			if t.wish == h.config.Wish || t.lost || now < own.shunned {
+			if s.wish == h.config.Wish || s.lost || now < own.retryAt {
 				return
 			}
 			best = own
@@ -203,7 +207,7 @@ func (h *Host) choose(now time.Duration) {
 }
 
 func (h *Host) fail(now time.Duration, trouble Trouble) {
-	h.shun(now, h.attempt.gateway)
+	h.backOff(now, h.attempt.gateway)
 	h.attempt, h.chooseAt, h.trouble, h.troubled = nil, now, trouble, now
 }
 
@@ -216,7 +220,7 @@ func (h *Host) Handle(now time.Duration, from ib.Addr, p Packet) error {
 		return h.answerEcho(h.table, from, m)
 	case *ack:
 		if h.answersAttempt(from, p, m.nonce) {
-			h.beginTenure(now, p, m)
+			h.beginSession(now, p, m)
 			return nil
 		}
 	case *refusal:
@@ -227,7 +231,7 @@ func (h *Host) Handle(now time.Duration, from ib.Addr, p Packet) error {
 	case *solicit, nil:
 		return nil
 	}
-	if h.tenure == nil || !h.tenure.gateway.owns(from, p) {
+	if h.session == nil || !h.session.gateway.owns(from, p) {
 		return ErrStranger
 	}
 	return h.handleGateway(now, p)
@@ -243,28 +247,28 @@ func (h *Host) handleAdvert(now time.Duration, from ib.Addr, p Packet, m *advert
 		return ErrStale
 	}
 	h.solicitAt = never
-	if h.tenure == nil {
-		h.chooseAt = min(h.chooseAt, now+settleTime)
+	if h.session == nil {
+		h.chooseAt = min(h.chooseAt, now+firstChoiceAfter)
 		return nil
 	}
 	h.chooseAt = now
-	if h.tenure.gateway == c {
+	if h.session.gateway == c {
 		h.heartbeat(now, m)
 	}
 	return nil
 }
 
 func (h *Host) refused(now time.Duration, trouble Trouble) {
-	t, gateway := h.tenure, h.attempt.gateway
+	s, gateway := h.session, h.attempt.gateway
 	if trouble != h.trouble || now-h.troubled > troubleLasts {
 		h.notice(Notice{Kind: Refused, Subject: gateway.advert.name, Text: trouble.Detail})
 	}
 	switch {
-	case t == nil || t.gateway.id != gateway.id:
-	case t.gateway == gateway && !t.ended:
-		t.wish = h.attempt.wish // only the wish was refused, and the old terms answer it
+	case s == nil || s.gateway.id != gateway.id:
+	case s.gateway == gateway && !s.ended:
+		s.wish = h.attempt.wish // only the wish was refused, and the old terms answer it
 	default:
-		h.dropTenure()
+		h.dropSession()
 	}
 	h.fail(now, trouble)
 }
@@ -277,7 +281,7 @@ func (h *Host) Reject(now time.Duration, from ib.Addr, p Packet, err error) erro
 	}
 	_, isAdvert := p.body.(*advert)
 	trouble, ok := unreadable(p, err, "gateway")
-	understood := h.tenure != nil && !h.tenure.lost || h.attempt != nil || now-h.troubled < troubleLasts && h.trouble.Reason <= Unknown
+	understood := h.session != nil && !h.session.lost || h.attempt != nil || now-h.troubled < troubleLasts && h.trouble.Reason <= Unknown
 	if !ok || understood || !isAdvert && p.body != nil {
 		return err
 	}
@@ -310,7 +314,8 @@ func (h *Host) SetBridging(now time.Duration, bridging bool) {
 // SetWish asks for another MAC or MTU. Membership.Wish shows when the gateway has
 // answered, whether or not it agreed.
 func (h *Host) SetWish(now time.Duration, wish Wish) {
-	if h.config.Wish = wish; h.tenure != nil {
+	h.config.Wish = wish
+	if h.session != nil {
 		h.chooseAt = now
 	}
 }
@@ -320,7 +325,7 @@ func (h *Host) Echo(to ib.Addr, nonce Nonce) { h.send(to, 0, &echo{from: h.self,
 
 // Stop leaves the gateway. The machine must not be used afterwards but to Take.
 func (h *Host) Stop() {
-	if t := h.tenure; t != nil {
-		h.tell(t, &leave{t.ticket})
+	if s := h.session; s != nil {
+		h.tell(s, &leave{s.ticket})
 	}
 }

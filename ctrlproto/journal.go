@@ -13,7 +13,7 @@ const (
 	repairEvery = 10 * time.Millisecond
 	repairBurst = 64
 	// A page that is asked for again and again waits twice as long each time, so
-	// that one broadcast serves ever more hosts. It is forgiven after a rest.
+	// that one broadcast serves ever more hosts. The wait starts over after holdOffRest.
 	firstHoldOff = 25 * time.Millisecond
 	maxDoublings = 5
 	holdOffRest  = 2 * time.Second

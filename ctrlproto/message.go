@@ -99,7 +99,8 @@ func (m *advert) walk(w *wire) {
 	w.text(&m.name, MaxNameLen)
 }
 
-// Wish is what a host would like for a vNIC. Zero leaves a field to the gateway.
+// Wish is the MAC and the MTU that a host asks for when it joins, such as those that the
+// operator has set on the vNIC. The gateway may grant others. Zero leaves a field to it.
 type Wish struct {
 	MAC eth.MAC
 	MTU eth.MTU
@@ -132,7 +133,8 @@ func (m *join) walk(w *wire) {
 // FrameRate is a number of frames a second.
 type FrameRate uint32
 
-// Terms are what a gateway holds a member to, beside its VLANs.
+// Terms are the settings and limits that a gateway gives a member in its ACK. The
+// member's MAC and VLANs are not among them: all hosts need those, so they are in the table.
 type Terms struct {
 	MTU        eth.MTU
 	FabricMTU  ib.MTU

@@ -42,6 +42,14 @@ type Output struct {
 	// Announce lists addresses that a host should send a frame from, through its
 	// gateway, so that the gateway and the LAN learn where they are.
 	Announce []mactable.Key
+	// Members lists, in order, the members that were put into the table or removed.
+	Members []MemberChange
+}
+
+// MemberChange says that a seat has a new or a changed member, or has been vacated.
+type MemberChange struct {
+	Seat    *mactable.Seat
+	Present bool
 }
 
 // outbox is the sending half of either machine.
@@ -67,6 +75,17 @@ func (o *outbox) send(to ib.Addr, epoch epoch, body message) { o.post(Envelope{T
 
 func (o *outbox) broadcast(to ib.Group, epoch epoch, body message) {
 	o.post(Envelope{Group: to.MGID}, epoch, body)
+}
+
+// reportMembers returns a table's OnMember, which adds each change to the output and
+// then calls also, if that is set.
+func (o *outbox) reportMembers(also func(*mactable.Seat, bool)) func(*mactable.Seat, bool) {
+	return func(seat *mactable.Seat, present bool) {
+		o.output.Members = append(o.output.Members, MemberChange{seat, present})
+		if also != nil {
+			also(seat, present)
+		}
+	}
 }
 
 func (o *outbox) notice(n Notice) { o.output.Notices = append(o.output.Notices, n) }

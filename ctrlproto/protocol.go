@@ -72,7 +72,8 @@ func lostAfter(heartbeat time.Duration) time.Duration  { return 4 * heartbeat }
 // Network is the name of a network within one partition.
 type Network string
 
-// derive hashes what identifies something. Only the last text may hold a NUL.
+// derive returns the hash from which an id or a MAC is taken. The parts are divided by
+// NUL bytes, so only name may hold one.
 func (n Network) derive(purpose string, number uint64, name string) [sha256.Size]byte {
 	input := binary.BigEndian.AppendUint64([]byte(purpose+"\x00"+string(n)+"\x00"), number)
 	return sha256.Sum256(append(input, name...))
@@ -112,8 +113,8 @@ const (
 	trialGroup     groupKind = 0xEF
 )
 
-// group's MGID holds the MTU, because a group keeps the one it was created with
-// for as long as anybody is in it.
+// group returns a multicast group. The MTU is part of its MGID, because a group keeps
+// the MTU that it was created with for as long as anybody is in it.
 func group(kind groupKind, partition ib.PKey, mtu ib.MTU, id uint64) ib.Group {
 	g := ib.Group{MGID: ib.MGID{0xFF, 0x12, 0xE0, 0x1B, 6: byte(kind), 7: mtu.Code()}, PKey: partition.Full(), QKey: ControlQKey, MTU: mtu}
 	binary.BigEndian.PutUint16(g.MGID[4:], uint16(g.PKey))

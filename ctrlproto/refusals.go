@@ -6,13 +6,13 @@ import (
 	"time"
 
 	"eoib/ib"
+	"eoib/internal/ratelimit"
 )
 
 const (
 	maxRefusals = 128
-	// Refusals are sent at one a millisecond, in bursts of up to a second's worth.
-	refusalEvery = time.Millisecond
-	refusalBurst = time.Second
+	// Refusals are sent at this rate, in bursts of up to a second's worth.
+	refusalsPerSecond = 1000
 )
 
 // Refusal describes a vNIC that was turned away.
@@ -26,7 +26,7 @@ type Refusal struct {
 
 type refusals struct {
 	recent []Refusal // the latest last
-	paidTo time.Duration
+	budget ratelimit.Limiter
 }
 
 // Refusals lists the vNICs that were last turned away and have not joined since,
@@ -57,8 +57,7 @@ func (g *Gateway) noteRefusal(now time.Duration, who Subject, host string, troub
 
 // refuse answers within a budget, so that strangers cannot fill the send queue.
 func (g *Gateway) refuse(now time.Duration, to ib.Addr, nonce Nonce, trouble Trouble) {
-	if paidTo := max(g.refusals.paidTo, now) + refusalEvery; paidTo <= now+refusalBurst {
-		g.refusals.paidTo = paidTo
+	if g.refusals.budget.Allow(now, time.Second) {
 		g.send(to, g.epoch, &refusal{nonce, trouble})
 	}
 }

@@ -39,7 +39,8 @@ func newReplica(table *mactable.Table, self mactable.MemberID, joined sequence) 
 
 func (r *replica) upToDate() bool { return r.following && r.applied >= r.latest }
 
-// heard takes the range of updates that the gateway can still repair.
+// heard takes an advert's range of updates that the gateway can still repair. If the
+// next one that is needed is older, only a new snapshot helps.
 func (r *replica) heard(oldest, latest sequence) {
 	r.latest = max(r.latest, latest)
 	if r.following && r.applied+1 < oldest || r.chunks != nil && r.snapshot+1 < oldest {
@@ -172,7 +173,8 @@ func (r *replica) requests(t ticket) []message {
 				chunks.missing.add(uint64(i))
 			}
 		}
-		if from = r.snapshot; chunks.missing.bits != nil {
+		from = r.snapshot
+		if chunks.missing.bits != nil {
 			requests = append(requests, chunks)
 		}
 	}

@@ -17,7 +17,7 @@ type session struct {
 	keys  []keyID
 	terms Terms
 	limit int
-	// joined is the update that announced it, before which no table is of use to it.
+	// joined is the update that announced the member. A table from before it is of no use to the host.
 	joined sequence
 
 	admitted, heard time.Duration
@@ -84,7 +84,8 @@ func (g *Gateway) install(now time.Duration, s *session, o offer, isNew bool) {
 	e := &o.member.Endpoint
 	e.Global = e.Global || g.sharesLID(e)
 	if isNew || *s.seat.Member() != *o.member {
-		if at := g.replace(now, s, o.member); isNew {
+		at := g.replace(now, s, o.member)
+		if isNew {
 			s.joined = at
 		}
 		g.prune(now, s)
@@ -133,7 +134,8 @@ func (g *Gateway) unindex(s *session) {
 	g.senders.Remove(s.seat)
 	delete(g.assigned, member.MAC)
 	lid := member.Endpoint.LID
-	if g.byLID[lid] = slices.DeleteFunc(g.byLID[lid], func(other *session) bool { return other == s }); len(g.byLID[lid]) == 0 {
+	g.byLID[lid] = slices.DeleteFunc(g.byLID[lid], func(other *session) bool { return other == s })
+	if len(g.byLID[lid]) == 0 {
 		delete(g.byLID, lid)
 	}
 }
@@ -202,7 +204,8 @@ func (g *Gateway) sharesLID(e *mactable.Endpoint) bool {
 		slices.ContainsFunc(g.byLID[e.LID], func(s *session) bool { return s.seat.Member().Endpoint.GID.GUID() != e.GID.GUID() })
 }
 
-// markSharers does at once what the next refresh of each member on e's LID would.
+// markSharers tells the other ports on e's LID that they now need a GRH, without waiting
+// for their next refresh.
 func (g *Gateway) markSharers(now time.Duration, e *mactable.Endpoint) {
 	if !e.Global {
 		return

@@ -3,12 +3,11 @@ package ctrlproto
 import (
 	"iter"
 	"slices"
-	"strings"
 	"time"
-	"unicode"
 
 	"eoib/eth"
 	"eoib/ib"
+	"eoib/internal/printable"
 	"eoib/mactable"
 )
 
@@ -88,16 +87,7 @@ func (w *wire) text(field *string, limit int) {
 		return
 	}
 	w.require(n <= limit)
-	*field = printable(string(w.take(n)))
-}
-
-func printable(s string) string {
-	return strings.Map(func(r rune) rune {
-		if r == unicode.ReplacementChar || !unicode.IsPrint(r) {
-			return '?'
-		}
-		return r
-	}, s)
+	*field = printable.Replace(string(w.take(n)))
 }
 
 // list is a count of two bytes, and the items.
@@ -105,7 +95,8 @@ func list[T comparable](w *wire, field *[]T, limit int, item func(*wire, *T)) {
 	n := len(*field)
 	number(w, &n, 2)
 	if w.reading {
-		if w.require(n <= limit && n <= len(w.buf)); w.bad || n == 0 {
+		w.require(n <= limit && n <= len(w.buf))
+		if w.bad || n == 0 {
 			return
 		}
 		*field = make([]T, n)

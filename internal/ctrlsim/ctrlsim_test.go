@@ -85,7 +85,8 @@ func chaos(seed uint64) (digest string, err error) {
 		}
 	}
 	for _, n := range nodes {
-		if n.Side, n.Paused = 0, false; n.machine == nil {
+		n.Side, n.Paused = 0, false
+		if n.machine == nil {
 			n.Start()
 		}
 	}
@@ -113,7 +114,8 @@ func populate(w *World) (gateways, hosts []*Node, guests []*Guest) {
 	grants := map[ctrlproto.Subject]ctrlproto.Grant{}
 	addHost := func(keys []ctrlproto.Key, onList, stranger bool) *Node {
 		n := w.AddHost()
-		if n.Keys, n.Stranger = keys, stranger; onList {
+		n.Keys, n.Stranger = keys, stranger
+		if onList {
 			grants[ctrlproto.Subject{Port: n.GUID()}] = ctrlproto.DefaultGrant()
 		}
 		return n.Start()

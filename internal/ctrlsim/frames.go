@@ -35,7 +35,8 @@ func (n *Node) Broadcast(src mactable.Key) error {
 		e.Touch(w.now)
 	}
 	err := gateway.Gateway.Learn(w.now, n.Host.Membership().Member.ID, src)
-	if gateway.Flush(); err != nil {
+	gateway.Flush()
+	if err != nil {
 		return err
 	}
 	for _, other := range w.nodes {

@@ -198,7 +198,8 @@ func (n *Node) Flush() {
 		if len(d.Bytes) > ctrlproto.MaxPacketLen {
 			w.breaches = append(w.breaches, fmt.Errorf("%s sent %s in %d bytes", n.Name, e.Packet, len(d.Bytes)))
 		}
-		if n.Sent.add(d); w.Trace != nil {
+		n.Sent.add(d)
+		if w.Trace != nil {
 			w.Trace(d)
 		}
 		w.Inject(d)

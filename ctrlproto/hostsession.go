@@ -1,0 +1,285 @@
+package ctrlproto
+
+import (
+	"slices"
+	"time"
+
+	"eoib/mactable"
+)
+
+const (
+	// A host asks for what it lacks after a moment, in which another's request may
+	// serve it too, and then at doubling intervals.
+	firstAsk     = 20 * time.Millisecond
+	askDoublings = 5
+	// Announcements are single frames, so those that may have been lost are repeated.
+	announceEvery  = 200 * time.Millisecond
+	announceRounds = 3
+)
+
+// hostSession is a host's side of its session with a gateway. The ACK of a join begins one.
+type hostSession struct {
+	gateway *candidate
+	ticket  ticket
+	wish    Wish
+	ack     *ack
+	replica *replica
+	counter counter // of the gateway's last unicast
+
+	ready bool // it has had a whole table
+	lost  bool // the gateway does not answer
+	ended bool // lost, and the gateway has forgotten the session: only a join helps
+
+	heard, acked time.Duration
+	refreshed    time.Duration
+	refreshAt    time.Duration
+	sweepAt      time.Duration
+
+	askAt time.Duration
+	asks  int
+
+	unannounced   []mactable.Key
+	announceAt    time.Duration
+	announcements int
+}
+
+func (h *Host) beginSession(now time.Duration, p Packet, m *ack) {
+	a, old := h.attempt, h.session
+	s := &hostSession{
+		gateway: a.gateway, ticket: ticket{m.member.ID, a.nonce}, wish: a.wish, counter: p.counter,
+		replica: newReplica(h.table, m.member.ID, m.joined), ready: old != nil && old.ready,
+		refreshed: longAgo, sweepAt: now + m.timers.Expiry, askAt: now + firstAsk/4,
+		unannounced: h.guests(), announceAt: now,
+	}
+	switch {
+	case old == nil:
+	case old.gateway.id != s.gateway.id:
+		h.tell(old, &leave{old.ticket})
+		h.table.Clear()
+	case old.gateway == s.gateway && !old.lost:
+		s.replica, s.sweepAt, s.unannounced = old.replica, old.sweepAt, nil
+		s.replica.joined, s.replica.latest = m.joined, max(s.replica.latest, m.joined)
+	}
+	h.table.PutMember(m.member)
+	h.table.Put(now, m.member.Key(), m.member.ID)
+	a.gateway.failures = 0
+	h.session, h.attempt, h.chooseAt, h.troubled = s, nil, now, longAgo
+	h.acked(now, m)
+}
+
+// guests returns the stations that are behind the vNIC, as far as the host knows.
+func (h *Host) guests() []mactable.Key {
+	seat := h.table.Seat(h.self)
+	if seat == nil {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(seat.Keys()), func(key mactable.Key) bool {
+		return key == seat.Member().Key() || h.table.Lookup(key).Disowned()
+	})
+}
+
+func (h *Host) dropSession() {
+	h.session = nil
+	h.table.Clear()
+}
+
+func (h *Host) tell(s *hostSession, m message) {
+	to := s.gateway.endpoint.ControlAddr()
+	to.QPN = s.ack.sessionQPN
+	h.send(to, s.gateway.epoch, m)
+}
+
+func (h *Host) acked(now time.Duration, m *ack) {
+	s := h.session
+	s.ack, s.heard, s.acked, s.lost = m, now, now, false
+	s.refreshAt = now + h.jitter(m.timers.Refresh)
+}
+
+func (h *Host) heartbeat(now time.Duration, m *advert) {
+	s := h.session
+	if m.gone {
+		h.lose(now, true)
+		return
+	}
+	s.heard = now
+	s.replica.heard(m.oldest, m.latest)
+	if s.lost || m.draining && now-s.acked >= probeEvery(m.heartbeat)/2 {
+		h.refreshSoon(now)
+	}
+	h.checkReplica(now)
+}
+
+func (h *Host) refreshSoon(now time.Duration) {
+	if h.session != nil {
+		h.session.refreshAt = now
+	}
+}
+
+func (h *Host) lose(now time.Duration, ended bool) {
+	s := h.session
+	s.lost, s.ended, h.chooseAt = true, s.ended || ended, now
+}
+
+// handleGateway takes a packet of the session's epoch.
+func (h *Host) handleGateway(now time.Duration, p Packet) error {
+	s := h.session
+	// A gateway that was cut off has removed all its members. A host that applied those
+	// updates would forget hosts that it can reach, so it takes none until it has an ACK again.
+	switch m := p.body.(type) {
+	case *update:
+		if !s.lost {
+			s.replica.addUpdate(now, m)
+		}
+	case *chunk:
+		if !s.lost {
+			s.replica.addChunk(now, m)
+		}
+	case *ack:
+		if !s.accepts(p, m.nonce) {
+			return ErrStale
+		}
+		h.acked(now, m)
+	case *probe:
+		if !s.accepts(p, m.nonce) {
+			return ErrStale
+		}
+		h.refreshSoon(now)
+	case *refusal:
+		if !s.accepts(p, m.nonce) {
+			return ErrStale
+		}
+		h.lose(now, true)
+		if m.Reason != Unknown {
+			h.trouble, h.troubled = m.Trouble, now
+			h.dropSession()
+			return nil
+		}
+	}
+	h.checkReplica(now)
+	return nil
+}
+
+// accepts reports whether a unicast is of this session and new, and takes it as seen.
+func (s *hostSession) accepts(p Packet, nonce Nonce) bool {
+	if s.ended || nonce != s.ticket.nonce || p.counter <= s.counter {
+		return false
+	}
+	s.counter = p.counter
+	return true
+}
+
+func (h *Host) checkReplica(now time.Duration) {
+	s := h.session
+	s.ready = s.ready || s.replica.following
+	switch {
+	case s.replica.evicted:
+		h.lose(now, true)
+	case s.replica.upToDate():
+		s.askAt, s.asks = never, 0
+	case s.askAt == never:
+		s.askAt = now + h.jitter(firstAsk)
+	}
+}
+
+// lostAt is when the gateway will have been silent for too long, or will have left a
+// refresh unanswered for too long. That is before it can expire its members.
+func (s *hostSession) lostAt() time.Duration {
+	timers := s.ack.timers
+	patience := lostAfter(timers.Heartbeat)
+	return min(s.heard+patience, s.acked+min(timers.Refresh*5/4+patience, timers.Expiry))
+}
+
+func (s *hostSession) nextRefresh() time.Duration {
+	heartbeat := s.ack.timers.Heartbeat
+	switch {
+	case s.ended:
+		return never
+	case s.lost:
+		return s.refreshAt
+	}
+	return min(s.refreshAt, max(s.heard+probeAfter(heartbeat), s.refreshed+probeEvery(heartbeat)))
+}
+
+// nextSweep is when the entries of an older table go. Only a whole new table shows which they are.
+func (s *hostSession) nextSweep() time.Duration {
+	if s.replica.following && s.replica.hasStale() {
+		return s.sweepAt
+	}
+	return never
+}
+
+func (s *hostSession) deadline() time.Duration {
+	if s.lost {
+		return s.nextRefresh()
+	}
+	return min(s.nextRefresh(), s.lostAt(), s.askAt, s.announceAt, s.nextSweep())
+}
+
+func (h *Host) keepSession(now time.Duration) {
+	s := h.session
+	if !s.lost && now >= s.lostAt() {
+		if now-s.heard < lostAfter(s.ack.timers.Heartbeat) {
+			h.backOff(now, s.gateway) // it is heard but does not hear: try another
+		}
+		h.lose(now, false)
+	}
+	if now >= s.nextRefresh() {
+		h.refresh(now)
+	}
+	if s.lost {
+		return
+	}
+	if now >= s.askAt {
+		for _, request := range s.replica.requests(s.ticket) {
+			h.tell(s, request)
+		}
+		s.asks = min(s.asks+1, askDoublings)
+		s.askAt = now + h.jitter(firstAsk<<s.asks)
+	}
+	if now >= s.nextSweep() {
+		s.replica.sweep()
+	}
+	if now >= s.announceAt {
+		h.announce(now)
+	}
+}
+
+func (h *Host) refresh(now time.Duration) {
+	s := h.session
+	m := &refresh{ticket: s.ticket, bridging: h.bridging, endpoint: h.config.Endpoint}
+	if s.gateway.advert.draining {
+		best := h.best(now)
+		m.stranded = best == nil || best.health() <= s.gateway.health()
+	}
+	if seat := h.table.Seat(h.self); seat != nil {
+		for _, key := range seat.Keys() {
+			if key != seat.Member().Key() && now-h.table.Lookup(key).Seen() >= h.config.Ageing && len(m.withdrawn) < maxWithdrawn {
+				m.withdrawn = append(m.withdrawn, key)
+			}
+		}
+	}
+	h.tell(s, m)
+	retry := probeEvery(s.ack.timers.Heartbeat)
+	if s.lost {
+		retry = s.ack.timers.Refresh
+	}
+	s.refreshed, s.refreshAt = now, now+h.jitter(retry)
+}
+
+// announce asks for one round of announcements. Each round has the vNIC's own MAC, since
+// nothing shows whether the LAN has heard it. A guest drops out once the gateway lists it.
+func (h *Host) announce(now time.Duration) {
+	s := h.session
+	if s.announcements > 0 {
+		s.unannounced = slices.DeleteFunc(s.unannounced, func(key mactable.Key) bool {
+			e := h.table.Lookup(key)
+			return e.Seat != nil && (e.Disowned() || s.replica.following && !s.replica.staleKeys[key])
+		})
+	}
+	h.output.Announce = append(append(h.output.Announce, s.ack.member.Key()), s.unannounced...)
+	s.announceAt = now + announceEvery
+	s.announcements++
+	if s.announcements == announceRounds {
+		s.announceAt, s.unannounced = never, nil
+	}
+}
