@@ -15,7 +15,7 @@ import (
 // enoughLockedMemory covers one interface with the default queues.
 const enoughLockedMemory = 64 << 20
 
-func (p *patient) libraries() (string, error) {
+func (p *checkedPort) libraries() (string, error) {
 	if p.isSimulated() {
 		return "the simulated fabric needs none", nil
 	}
@@ -36,7 +36,7 @@ func (p *patient) libraries() (string, error) {
 	return strings.Join(found, ", "), nil
 }
 
-func (p *patient) lockedMemory() (string, error) {
+func (p *checkedPort) lockedMemory() (string, error) {
 	if p.isSimulated() {
 		return "the simulated fabric locks none", nil
 	}

@@ -12,14 +12,14 @@ import (
 	"eoib/internal/fabric"
 	"eoib/internal/fabric/sa"
 	"eoib/internal/fabric/verbs"
-	"eoib/internal/vport"
+	"eoib/internal/ibport"
 )
 
 var errNoPort = errors.New("not checked, since no port is open: cure device first")
 
-// patient is a port, as far as it could be reached. Where libibverbs cannot open
+// checkedPort is the port under test, as far as it could be reached. Where libibverbs cannot open
 // it, libibumad may still tell its state and talk to the subnet administrator.
-type patient struct {
+type checkedPort struct {
 	Options
 	port    fabric.Port // nil with portErr
 	portErr error
@@ -29,12 +29,14 @@ type patient struct {
 	close   func()
 }
 
-func examine(o Options) *patient {
-	p := &patient{Options: o, close: func() {}}
-	if p.port, p.portErr = vport.OpenPort(o.Fabric, o.GIDIndex); p.portErr == nil {
+func examine(o Options) *checkedPort {
+	p := &checkedPort{Options: o, close: func() {}}
+	p.port, p.portErr = ibport.OpenDevice(o.Fabric, o.GIDIndex)
+	if p.portErr == nil {
 		p.sa, p.close = p.port, func() { _ = p.port.Close() } // the findings stand either way
 		var attrs fabric.Attrs
-		if attrs, p.portErr = p.port.Attrs(); p.portErr == nil {
+		attrs, p.portErr = p.port.Attrs()
+		if p.portErr == nil {
 			p.attrs = &attrs
 		}
 		return p
@@ -48,7 +50,8 @@ func examine(o Options) *patient {
 		return p
 	}
 	client, err := sa.Open(o.Fabric.Device, int(o.Fabric.Port))
-	if p.saErr = err; err != nil {
+	if err != nil {
+		p.saErr = err
 		return p
 	}
 	p.sa, p.close = client, func() { _ = client.Close() }
@@ -61,11 +64,11 @@ func examine(o Options) *patient {
 	return p
 }
 
-func (p *patient) isSimulated() bool { return p.Fabric.SimDir != "" }
+func (p *checkedPort) isSimulated() bool { return p.Fabric.SimDir != "" }
 
-func (p *patient) isRoCE() bool { return p.attrs != nil && p.attrs.Link == fabric.RoCE }
+func (p *checkedPort) isRoCE() bool { return p.attrs != nil && p.attrs.Link == fabric.RoCE }
 
-func (p *patient) device() (string, error) {
+func (p *checkedPort) device() (string, error) {
 	if p.portErr != nil {
 		return "", p.portErr
 	}
@@ -80,7 +83,7 @@ func (p *patient) device() (string, error) {
 }
 
 // known makes a check of the port's attributes.
-func (p *patient) known(check func(fabric.Attrs) (string, error)) func() (string, error) {
+func (p *checkedPort) known(check func(fabric.Attrs) (string, error)) func() (string, error) {
 	return func() (string, error) {
 		if p.attrs == nil {
 			return "", errNoPort
@@ -89,18 +92,11 @@ func (p *patient) known(check func(fabric.Attrs) (string, error)) func() (string
 	}
 }
 
-const startManager = "start a subnet manager, such as opensm, on one node or switch"
-
 func portState(a fabric.Attrs) (string, error) {
-	switch {
-	case a.State == fabric.Active:
-		return string(a.State), nil
-	case a.Link == fabric.RoCE:
-		return "", fmt.Errorf("%s: check the cable, and bring the port's Ethernet interface up", a.State)
-	case a.State == fabric.Down:
-		return "", errors.New("down: check the cable and the switch's port")
+	if err := ibport.CheckState(a); err != nil {
+		return "", err
 	}
-	return "", fmt.Errorf("%s, so there is a link but nothing has activated it: %s", a.State, startManager)
+	return string(a.State), nil
 }
 
 func linkLayer(a fabric.Attrs) (string, error) {
@@ -111,13 +107,11 @@ func linkLayer(a fabric.Attrs) (string, error) {
 }
 
 func address(a fabric.Attrs) (string, error) {
-	switch {
-	case a.Link == fabric.RoCE && a.GID.IsUnicast():
+	if err := ibport.CheckAddress(a); err != nil {
+		return "", err
+	}
+	if a.Link == fabric.RoCE {
 		return fmt.Sprintf("RoCE has no LIDs; GID %s", a.GID), nil
-	case a.Link == fabric.RoCE:
-		return "", errors.New("the RoCE port has no GID: give its Ethernet interface an IP address, or pick another --gid-index")
-	case !a.LID.IsUnicast():
-		return "", errors.New("the port has no LID: " + startManager)
 	}
 	return fmt.Sprintf("LID %d, LMC %d, GUID %s, GID %s", a.LID, a.LMC, a.GID.GUID(), a.GID), nil
 }
@@ -127,12 +121,12 @@ func subnetManager(a fabric.Attrs) (string, error) {
 	case a.Link == fabric.RoCE:
 		return "RoCE needs none", nil
 	case !a.SMLID.IsUnicast():
-		return "", errors.New("the port knows of none: " + startManager)
+		return "", errors.New("the port knows of none: " + ibport.StartManager)
 	}
 	return fmt.Sprintf("last seen at LID %d", a.SMLID), nil
 }
 
-func (p *patient) partition(a fabric.Attrs) (string, error) {
+func (p *checkedPort) partition(a fabric.Attrs) (string, error) {
 	index, err := a.PKeys.Find(p.PKey)
 	if err != nil {
 		return "", err
@@ -145,19 +139,20 @@ func (p *patient) partition(a fabric.Attrs) (string, error) {
 }
 
 func mtu(a fabric.Attrs) (string, error) {
-	switch {
-	case a.MTU == 0: // libibumad does not tell
+	if a.MTU == 0 { // libibumad does not tell
 		return "", errNoPort
-	case !a.MTU.IsUsable():
-		return "", fmt.Errorf("%d is below the %d that EoIB needs: raise it at the subnet manager or, on RoCE, set the Ethernet interface's MTU to 1500 or more", a.MTU, ib.MTU1024)
-	case a.MTU < ib.MTU2048:
+	}
+	if err := ibport.CheckMTU(a); err != nil {
+		return "", err
+	}
+	if a.MTU < ib.MTU2048 {
 		return fmt.Sprintf("%d; a gateway on a port with more needs --fabric-mtu %[1]d", a.MTU), nil
 	}
 	return fmt.Sprint(a.MTU), nil
 }
 
 // trialJoin uses a group of its own, since leaving one takes the whole port out.
-func (p *patient) trialJoin(ctx context.Context) (string, error) {
+func (p *checkedPort) trialJoin(ctx context.Context) (string, error) {
 	switch {
 	case p.isRoCE():
 		return "RoCE needs none", nil
@@ -176,7 +171,7 @@ func (p *patient) trialJoin(ctx context.Context) (string, error) {
 	return fmt.Sprintf("joined and left %s, MLID %#x", group.MGID, group.MLID), nil
 }
 
-func (p *patient) trialQP(a fabric.Attrs) (string, error) {
+func (p *checkedPort) trialQP(a fabric.Attrs) (string, error) {
 	if p.portErr != nil {
 		return "", errNoPort
 	}

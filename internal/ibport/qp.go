@@ -1,0 +1,159 @@
+package ibport
+
+import (
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+
+	"eoib/ib"
+	"eoib/internal/drop"
+	"eoib/internal/fabric"
+)
+
+// ResetEvery paces the resets of a queue pair that keeps failing. While its Arm gives
+// no descriptor, poll it this often.
+const ResetEvery = 50 * time.Millisecond
+
+// binding is the P_Key that a port's queue pairs must have. Each change makes a new one.
+type binding struct {
+	// While usable is false no traffic may pass: with the P_Key gone, a queue pair's
+	// index may belong to another partition.
+	usable bool
+	index  ib.PKeyIndex
+	pkey   ib.PKey
+}
+
+// RecoveringQP is a queue pair whose data path cannot fail. It counts what a fault
+// costs, resets the queue pair, and follows the port's P_Key. Every send is reaped in
+// the end, whether it left or not. One goroutine owns it, as with a fabric.QP.
+type RecoveringQP struct {
+	fabric.QP
+	wanted *atomic.Pointer[binding] // the port's
+	drops  *drop.Counters
+	log    *zap.Logger
+
+	bound     *binding // as of the last reset
+	broken    bool
+	lastReset time.Time
+
+	// The sends that Reap has yet to count, from the oldest.
+	lost     int // ended by a reset
+	unreaped int // in the queue pair
+	skipped  int // never posted
+}
+
+// OpenQP opens a queue pair in the port's partition. It is closed with the port. wrap may
+// put something around the device's own queue pair, such as a capture.
+func (p *Port) OpenQP(config fabric.QPConfig, wrap func(fabric.QP) fabric.QP) (*RecoveringQP, error) {
+	bound := p.binding.Load()
+	config.PKeyIndex = bound.index
+	qp, err := p.device.OpenQP(config)
+	if err != nil {
+		return nil, err
+	}
+	recovering := &RecoveringQP{QP: wrap(qp), wanted: &p.binding, bound: bound, drops: p.keeper.config.Drops, log: p.keeper.config.Log}
+	p.qps = append(p.qps, recovering)
+	return recovering, nil
+}
+
+// Overruns counts the datagrams that the port's queue pairs had no buffer for. Any
+// goroutine may call it once they are all open.
+func (p *Port) Overruns() (n uint64) {
+	for _, qp := range p.qps {
+		n += qp.Overruns()
+	}
+	return n
+}
+
+func (q *RecoveringQP) fail(err error) {
+	if err != nil && !q.broken {
+		q.broken = true
+		q.log.Warn("resetting a queue pair", zap.Uint32("qpn", uint32(q.Number())), zap.Error(err))
+	}
+}
+
+// obstacle returns why nothing can be sent now.
+func (q *RecoveringQP) obstacle() drop.Reason {
+	switch wanted := q.wanted.Load(); {
+	case !wanted.usable:
+		return drop.PortDown
+	case q.broken || wanted != q.bound:
+		return drop.SendError
+	}
+	return drop.None
+}
+
+// Post starts sends, or counts them as dropped.
+func (q *RecoveringQP) Post(sends []ib.Send) {
+	if reason := q.obstacle(); reason != drop.None {
+		q.drops.Add(reason, len(sends))
+		q.skipped += len(sends)
+		return
+	}
+	q.unreaped += len(sends)
+	q.fail(q.QP.Post(sends))
+}
+
+// Reap returns how many more sends have finished or were dropped.
+func (q *RecoveringQP) Reap() (n int) {
+	if q.unreaped > 0 && !q.broken {
+		var err error
+		n, err = q.QP.Reap()
+		q.unreaped -= n
+		q.fail(err)
+	}
+	if q.unreaped == 0 {
+		q.lost, q.skipped = q.lost+q.skipped, 0
+	}
+	n, q.lost = n+q.lost, 0
+	return n
+}
+
+// Receive fills into with what has arrived. It is also where the queue pair is reset,
+// because only here is the caller sure to be done with the last payloads.
+func (q *RecoveringQP) Receive(into []ib.Received) int {
+	wanted := q.wanted.Load()
+	if wanted.usable && (q.broken || wanted != q.bound) {
+		q.recover(wanted)
+	}
+	if q.broken {
+		return 0
+	}
+	n, err := q.QP.Receive(into)
+	q.fail(err)
+	if !wanted.usable {
+		q.drops.Add(drop.PortDown, n)
+		return 0
+	}
+	return n
+}
+
+func (q *RecoveringQP) recover(wanted *binding) {
+	if q.broken && time.Since(q.lastReset) < ResetEvery {
+		return
+	}
+	q.lastReset = time.Now()
+	if err := q.Reset(wanted.index); err != nil {
+		q.fail(err)
+		return
+	}
+	q.drops.Add(drop.SendError, q.unreaped)
+	q.lost, q.unreaped, q.skipped = q.lost+q.unreaped+q.skipped, 0, 0
+	q.bound, q.broken = wanted, false
+}
+
+// Arm returns the descriptor to sleep on, or -1 while the queue pair is out of service.
+func (q *RecoveringQP) Arm(sends bool) int {
+	if q.obstacle() != drop.None {
+		return -1
+	}
+	q.fail(q.QP.Arm(sends))
+	if q.broken {
+		return -1
+	}
+	return q.FD()
+}
+
+// Disarm ends a sleep. signalled says that the descriptor was seen readable.
+func (q *RecoveringQP) Disarm(signalled bool) { q.fail(q.QP.Disarm(signalled)) }
