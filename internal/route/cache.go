@@ -1,0 +1,287 @@
+package route
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+
+	"eoib/eth"
+	"eoib/ib"
+	"eoib/internal/fabric"
+)
+
+const (
+	// maxRoutes bounds the routes that no table holds, such as those to strangers. It is
+	// four times the most members that a gateway can have.
+	maxRoutes = 1 << 16
+	// keepIdle is how long such a route is kept after its last use.
+	keepIdle   = 30 * time.Second
+	sweepEvery = time.Second
+	// Making a handle to an absent RoCE peer takes a second, so several are made at once.
+	handleWorkers = 4
+	// askAgainAfter is the pause after a path query that failed.
+	askAgainAfter = 5 * time.Second
+)
+
+// Config is how routes are made.
+type Config struct {
+	Partition ib.PKey
+	// SL, if set, replaces each path's service level. PrioritySL, if set, has one for
+	// each 802.1p priority, and replaces both.
+	SL         *ib.SL
+	PrioritySL []ib.SL
+	Log        *zap.Logger
+}
+
+// route is a way to a port or a group, as address handles. It is usable as soon
+// as those are made from what the table says. Its first use then asks the subnet
+// administrator for a path record, which refines the service level and the rate.
+type route struct {
+	to        ib.Route
+	handles   atomic.Pointer[[eth.Priorities]ib.Handle]
+	made      chan struct{} // closed once handles is set
+	pathAsked atomic.Bool
+
+	// Guarded by Cache.mu.
+	path    *ib.Path
+	holders int
+	used    time.Time
+	queued  bool // or being built
+	stale   bool // its handles are missing, or from before something changed
+}
+
+// Cache makes address handles and asks for path records, in the background. It is safe
+// for concurrent use.
+type Cache struct {
+	port        fabric.Port
+	config      Config
+	pathQueries chan *route
+	work        chan struct{}
+	fabricMTU   atomic.Uint32 // of the data group, if there is one
+
+	mu  sync.Mutex
+	all map[ib.Route]*route
+	// The routes that wait for a worker. Fresh ones go first: the others either have
+	// handles already, or have failed and may take a second to fail again.
+	fresh, remake []*route
+}
+
+// NewCache returns an empty cache, which makes nothing until Run.
+func NewCache(port fabric.Port, config Config) *Cache {
+	return &Cache{port: port, config: config, pathQueries: make(chan *route, 256), work: make(chan struct{}, handleWorkers), all: map[ib.Route]*route{}}
+}
+
+// handle returns nil until the route is made. It neither blocks nor allocates.
+func (c *Cache) handle(r *route, priority eth.Priority) ib.Handle {
+	if !r.pathAsked.Load() && !r.pathAsked.Swap(true) {
+		select {
+		case c.pathQueries <- r:
+		default:
+			r.pathAsked.Store(false)
+		}
+	}
+	if handles := r.handles.Load(); handles != nil {
+		return handles[priority]
+	}
+	return nil
+}
+
+// Handle returns a handle for occasional use, or nil if it is yet to be made.
+func (c *Cache) Handle(to ib.Route) ib.Handle {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.all[to] == nil && len(c.all) >= maxRoutes {
+		return nil
+	}
+	r := c.find(to)
+	r.used = time.Now()
+	return c.handle(r, 0)
+}
+
+// hold returns a route that stays fresh until it is released.
+func (c *Cache) hold(to ib.Route) *route {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	r := c.find(to)
+	r.holders++
+	return r
+}
+
+func (c *Cache) release(r *route) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	r.holders--
+	r.used = time.Now()
+}
+
+func (c *Cache) find(to ib.Route) *route {
+	r := c.all[to]
+	if r == nil {
+		r = &route{to: to, made: make(chan struct{})}
+		r.pathAsked.Store(to.GID.IsMulticast()) // a group has no path record: its own record has the same facts
+		c.all[to] = r
+		c.enqueue(&c.fresh, r)
+	}
+	return r
+}
+
+func (c *Cache) enqueue(queue *[]*route, r *route) {
+	r.stale = true
+	if r.queued {
+		return
+	}
+	r.queued, *queue = true, append(*queue, r)
+	select {
+	case c.work <- struct{}{}:
+	default:
+	}
+}
+
+// Renew has every handle made again, and every path asked for at its next use.
+// The old ones serve until then.
+func (c *Cache) Renew() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, r := range c.all {
+		r.pathAsked.Store(r.to.GID.IsMulticast())
+		c.enqueue(&c.remake, r)
+	}
+}
+
+// Run works until ctx ends. It calls made after each route that becomes usable.
+func (c *Cache) Run(ctx context.Context, made func()) {
+	var workers sync.WaitGroup
+	defer workers.Wait()
+	for range handleWorkers {
+		workers.Go(func() { c.makeHandles(ctx, made) })
+	}
+	workers.Go(func() { c.askPaths(ctx) })
+	ticker := time.NewTicker(sweepEvery)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+			c.sweep()
+		}
+	}
+}
+
+// sweep forgets idle routes, and tries again those that could not be made.
+func (c *Cache) sweep() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	now := time.Now()
+	for to, r := range c.all {
+		switch idle := now.Sub(r.used); {
+		case r.holders == 0 && idle > keepIdle:
+			delete(c.all, to)
+		case r.stale && (r.holders > 0 || idle < sweepEvery):
+			c.enqueue(&c.remake, r)
+		}
+	}
+}
+
+func (c *Cache) makeHandles(ctx context.Context, made func()) {
+	for ctx.Err() == nil {
+		r, path := c.next()
+		if r == nil {
+			select {
+			case <-ctx.Done():
+			case <-c.work:
+			}
+			continue
+		}
+		handles, err := c.build(r.to, path)
+		if err != nil {
+			c.config.Log.Warn("cannot make a route", zap.Stringer("to", r.to), zap.Error(err))
+		} else if r.handles.Swap(handles) == nil {
+			close(r.made)
+			made()
+		}
+		c.finish(r, err != nil)
+	}
+}
+
+func (c *Cache) next() (*route, *ib.Path) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	queue := &c.fresh
+	if len(*queue) == 0 {
+		queue = &c.remake
+	}
+	if len(*queue) == 0 {
+		return nil, nil
+	}
+	r := (*queue)[0]
+	(*queue)[0], *queue = nil, (*queue)[1:]
+	r.stale = false
+	return r, r.path
+}
+
+// finish queues the route again if something changed while its handles were being
+// made. A failure waits for the next sweep.
+func (c *Cache) finish(r *route, failed bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	r.queued = false
+	if r.stale {
+		c.enqueue(&c.remake, r)
+	}
+	r.stale = r.stale || failed
+}
+
+// build makes one handle for each service level in use. The operator's levels
+// outrank the path's; a group has only its own.
+func (c *Cache) build(to ib.Route, path *ib.Path) (*[eth.Priorities]ib.Handle, error) {
+	unicast := !to.GID.IsMulticast()
+	if path != nil {
+		to.SL, to.Rate = path.SL, path.Rate
+	}
+	if unicast && c.config.SL != nil {
+		to.SL = *c.config.SL
+	}
+	var handles [eth.Priorities]ib.Handle
+	var bySL [ib.MaxSL + 1]ib.Handle
+	for priority := range handles {
+		if unicast && len(c.config.PrioritySL) > 0 {
+			to.SL = c.config.PrioritySL[priority]
+		}
+		if bySL[to.SL] == nil {
+			var err error
+			if bySL[to.SL], err = c.port.Handle(to); err != nil {
+				return nil, err
+			}
+		}
+		handles[priority] = bySL[to.SL]
+	}
+	return &handles, nil
+}
+
+func (c *Cache) askPaths(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case r := <-c.pathQueries:
+			path, err := c.port.Path(ctx, r.to.GID, c.config.Partition)
+			if err != nil {
+				c.config.Log.Debug("no path record; the route stays as it is", zap.Stringer("to", r.to), zap.Error(err))
+				time.AfterFunc(askAgainAfter, func() { r.pathAsked.Store(false) })
+				continue
+			}
+			if needed := ib.MTU(c.fabricMTU.Load()); path.MTU < needed {
+				c.config.Log.Warn("a path cannot carry full datagrams, and loses long frames: lower the gateway's --fabric-mtu",
+					zap.Stringer("to", r.to), zap.Uint16("path_mtu", uint16(path.MTU)), zap.Uint16("fabric_mtu", uint16(needed)))
+			}
+			c.mu.Lock()
+			r.path = &path
+			c.enqueue(&c.remake, r)
+			c.mu.Unlock()
+		}
+	}
+}

@@ -1,0 +1,129 @@
+// Package route turns an endpoint into a destination that a queue pair can send to.
+// Making an address handle or asking for a path record can take seconds, so a Cache does
+// both in the background, and a Table gives the forwarding threads what is ready.
+package route
+
+import (
+	"sync/atomic"
+
+	"eoib/eth"
+	"eoib/ib"
+	"eoib/mactable"
+)
+
+// target is an endpoint with the route to it.
+type target struct {
+	seat     *mactable.Seat // nil for the default
+	endpoint mactable.Endpoint
+	route    *route
+}
+
+// Table has a destination for each member of a mactable.Table, a default one and a
+// multicast group.
+//
+// Its To methods are for the forwarding threads: they take no lock, and neither block
+// nor allocate. Their result has no handle while the route is not made. SetGroup may be
+// called beside the other Set methods, and those by one goroutine at a time.
+type Table struct {
+	cache  *Cache
+	spread uint32
+	global bool // this end needs a GRH, whatever the other does
+
+	members      []atomic.Pointer[target] // by seat number
+	defaultRoute atomic.Pointer[target]
+	group        atomic.Pointer[route]
+}
+
+// NewTable returns an empty table for seat numbers below seats. own is this end's address.
+func NewTable(cache *Cache, seats int, own *mactable.Endpoint) *Table {
+	return &Table{cache: cache, spread: uint32(own.Tag >> 8), global: own.Global, members: make([]atomic.Pointer[target], seats)}
+}
+
+// ToMember returns the destination of frames from one of this end's queues to a member.
+func (t *Table) ToMember(seat *mactable.Seat, queue int, priority eth.Priority) ib.Dest {
+	if to := t.members[seat.Number()].Load(); to != nil && to.seat == seat {
+		return t.dest(to, queue, priority)
+	}
+	return ib.Dest{}
+}
+
+// ToDefault is ToMember for the endpoint given to SetDefault.
+func (t *Table) ToDefault(queue int, priority eth.Priority) ib.Dest {
+	if to := t.defaultRoute.Load(); to != nil {
+		return t.dest(to, queue, priority)
+	}
+	return ib.Dest{}
+}
+
+// dest always pairs a queue with the same one of the far end's, so a flow that the kernel
+// hashed to it stays in order. Senders start at different queues, to share the load.
+func (t *Table) dest(to *target, queue int, priority eth.Priority) ib.Dest {
+	e := &to.endpoint
+	farQueue := (t.spread + uint32(queue)) % uint32(e.Queues)
+	return ib.Dest{Handle: t.cache.handle(to.route, priority), QPN: e.Data[farQueue], Tag: e.Tag}
+}
+
+// ToGroup returns the destination of multicast. origin is the tag of the endpoint at
+// which the frame entered the fabric.
+func (t *Table) ToGroup(origin ib.Tag) ib.Dest {
+	if r := t.group.Load(); r != nil {
+		return ib.Dest{Handle: t.cache.handle(r, 0), QPN: ib.MulticastQPN, Tag: origin}
+	}
+	return ib.Dest{}
+}
+
+// SetMember follows a member that was put into its table, or removed from it.
+func (t *Table) SetMember(seat *mactable.Seat, present bool) {
+	var to *target
+	if present {
+		to = &target{seat: seat, endpoint: seat.Member().Endpoint}
+	}
+	t.replace(&t.members[seat.Number()], to)
+}
+
+// SetDefault sets the default destination, and returns a channel that is closed once
+// the route to it is made.
+func (t *Table) SetDefault(e mactable.Endpoint) <-chan struct{} {
+	to := &target{endpoint: e}
+	t.replace(&t.defaultRoute, to)
+	return to.route.made
+}
+
+// SetGlobal says whether all datagrams from this end need a GRH.
+func (t *Table) SetGlobal(global bool) {
+	if global == t.global {
+		return
+	}
+	t.global = global
+	reroute := func(at *atomic.Pointer[target]) {
+		if old := at.Load(); old != nil {
+			t.replace(at, &target{seat: old.seat, endpoint: old.endpoint})
+		}
+	}
+	reroute(&t.defaultRoute)
+	for i := range t.members {
+		reroute(&t.members[i])
+	}
+}
+
+func (t *Table) replace(at *atomic.Pointer[target], to *target) {
+	if to != nil {
+		e := &to.endpoint
+		to.route = t.cache.hold(ib.Route{LID: e.LID, GID: e.GID, Global: e.Global || t.global})
+	}
+	if old := at.Swap(to); old != nil {
+		t.cache.release(old.route)
+	}
+}
+
+// SetGroup sets the multicast group, which the port has joined. The zero Group means none.
+func (t *Table) SetGroup(group ib.Group) {
+	t.cache.fabricMTU.Store(uint32(group.MTU))
+	var r *route
+	if group != (ib.Group{}) {
+		r = t.cache.hold(group.Route())
+	}
+	if old := t.group.Swap(r); old != nil {
+		t.cache.release(old)
+	}
+}
