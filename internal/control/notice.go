@@ -1,0 +1,23 @@
+package control
+
+import (
+	"go.uber.org/zap"
+
+	"eoib/ctrlproto"
+)
+
+func logNotice(log *zap.Logger, n ctrlproto.Notice) {
+	switch n.Kind {
+	case ctrlproto.Joined:
+		log.Info("vNIC joined", zap.String("vnic", n.Subject))
+	case ctrlproto.Removed:
+		log.Info("vNIC removed", zap.String("vnic", n.Subject), zap.String("why", n.Text))
+	case ctrlproto.Refused:
+		log.Warn("join refused", zap.String("peer", n.Subject), zap.String("why", n.Text))
+	case ctrlproto.Flapping:
+		log.Warn("MAC is flapping, and is damped", zap.String("mac", n.Subject), zap.String("hint", n.Text))
+	case ctrlproto.Unheard:
+		log.Warn("no gateway so far", zap.String("why", n.Text))
+	case ctrlproto.Echoed:
+	}
+}

@@ -1,0 +1,84 @@
+// Package sleeper lets a loop sleep until one of its descriptors is readable, and
+// lets other goroutines wake it.
+package sleeper
+
+import (
+	"fmt"
+	"sync/atomic"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// Forever is the timeout of a sleep that only an event ends.
+const Forever time.Duration = -1
+
+// Thread sleeps by blocking its thread in ppoll. It bypasses Go's poller, whose
+// hand-off between threads would cost more than the frame that ends the sleep. One
+// goroutine sleeps on it, and any may wake it.
+type Thread struct {
+	eventfd     int
+	wakePending atomic.Bool
+	polled      [3]unix.PollFd // the queue pair, the Ethernet queue and the eventfd
+	timeout     unix.Timespec
+	counter     [8]byte
+}
+
+// NewThread returns a sleeper that nobody has woken.
+func NewThread() (*Thread, error) {
+	fd, err := unix.Eventfd(0, unix.EFD_NONBLOCK|unix.EFD_CLOEXEC)
+	if err != nil {
+		return nil, fmt.Errorf("make an eventfd: %w", err)
+	}
+	return &Thread{eventfd: fd}, nil
+}
+
+// Wake ends the present sleep, or else the next.
+func (t *Thread) Wake() {
+	if !t.wakePending.Swap(true) {
+		_, _ = unix.Write(t.eventfd, []byte{1, 0, 0, 0, 0, 0, 0, 0}) // it fails only once the counter is full
+	}
+}
+
+// Close frees the sleeper. Nobody may wake it afterwards.
+func (t *Thread) Close() error { return unix.Close(t.eventfd) }
+
+// Sleep waits until either descriptor is readable, Wake is called or the time is
+// up. A descriptor of -1 is left out. A signal also ends it.
+func (t *Thread) Sleep(fabric, ethernet int, timeout time.Duration) (fabricReadable bool) {
+	t.prepare(fabric, ethernet, timeout)
+	limit := &t.timeout
+	if timeout == Forever {
+		limit = nil
+	}
+	_, _, _ = unix.Syscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&t.polled)), uintptr(len(t.polled)), uintptr(unsafe.Pointer(limit)), 0, 0, 0)
+	return t.finish()
+}
+
+// SleepRaw is Sleep as a raw system call, which Go's scheduler does not see, and so
+// is cheaper to wake from. The caller keeps its P meanwhile. The runtime ends the
+// sleep with a signal when it wants that P back.
+func (t *Thread) SleepRaw(fabric, ethernet int, timeout time.Duration) (fabricReadable bool) {
+	t.prepare(fabric, ethernet, timeout)
+	_, _, _ = unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&t.polled)), uintptr(len(t.polled)), uintptr(unsafe.Pointer(&t.timeout)), 0, 0, 0)
+	return t.finish()
+}
+
+func (t *Thread) prepare(fabric, ethernet int, timeout time.Duration) {
+	for i, fd := range [...]int{fabric, ethernet, t.eventfd} {
+		t.polled[i] = unix.PollFd{Fd: int32(fd), Events: unix.POLLIN}
+	}
+	t.timeout = unix.NsecToTimespec(int64(timeout))
+}
+
+// woken reports whether Wake ended the last sleep.
+func (t *Thread) woken() bool { return t.polled[2].Revents != 0 }
+
+func (t *Thread) finish() (fabricReadable bool) {
+	if t.woken() {
+		_, _ = unix.Read(t.eventfd, t.counter[:]) // it was seen readable
+		t.wakePending.Store(false)
+	}
+	return t.polled[0].Revents != 0
+}
