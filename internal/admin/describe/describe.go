@@ -1,0 +1,88 @@
+// Package describe turns a running interface's state into the reports of package admin.
+// It takes no lock: its callers copy what it needs under theirs, and call it afterwards.
+package describe
+
+import (
+	"fmt"
+
+	"eoib/ctrlproto"
+	"eoib/eth"
+	"eoib/ib"
+	"eoib/internal/admin"
+	"eoib/internal/control"
+	"eoib/internal/dataplane"
+	"eoib/internal/drop"
+	"eoib/internal/ethport"
+	"eoib/internal/ibport"
+	"eoib/mactable"
+)
+
+// Facts is what is known of an interface apart from its role.
+type Facts struct {
+	Network         ctrlproto.Network
+	Queues          int
+	Port            ibport.Report
+	PortCounters    admin.Counts
+	Groups          control.GroupStatus
+	Traffic         *dataplane.Traffic
+	Drops, Filtered admin.Counts
+	Kernel          ethport.Drops
+}
+
+// Interface completes what a role says of an interface. The role leaves the state empty
+// while it has no machine. Trouble with the port or the groups outranks the role's state.
+func Interface(r admin.Interface, f Facts) admin.Interface {
+	r.Network, r.Queues, r.Health = string(f.Network), f.Queues, health(r.Health, f)
+	if device, attrs := f.Port.Device, f.Port.Attrs; device != nil {
+		r.Port = &admin.Port{
+			Name: device.Name(), Link: string(attrs.Link), State: string(attrs.State), GUID: attrs.GID.GUID().String(),
+			GID: attrs.GID, LID: attrs.LID, PKey: f.Port.PKey, MTU: attrs.MTU, Counters: f.PortCounters,
+		}
+	}
+	if wanted, attached := f.Groups.Wanted.Data, f.Groups.Attached.Data; wanted != (ib.Group{}) {
+		r.FabricMTU = wanted.MTU
+		r.Broadcast = &admin.Group{MGID: ib.GID(wanted.MGID), MLID: attached.MLID, Joined: attached.MGID == wanted.MGID}
+	}
+	r.Drops, r.Filtered = f.Drops, f.Filtered
+	r.Drops[drop.Kernel.String()] += f.Kernel.Kernel
+	r.Drops[drop.Oversize.String()] += f.Kernel.Oversize
+	r.Drops[drop.BadOffload.String()] += f.Kernel.Malformed
+	t := f.Traffic
+	r.Traffic = admin.Traffic{
+		ToFabricFrames: t.ToFabricFrames.Load(), ToFabricBytes: t.ToFabricBytes.Load(),
+		FromFabricFrames: t.FromFabricFrames.Load(), FromFabricBytes: t.FromFabricBytes.Load(), Relayed: t.Relayed.Load(),
+	}
+	return r
+}
+
+func health(role admin.Health, f Facts) admin.Health {
+	listening, groupErr := f.Groups.Listening(), f.Groups.Err
+	switch {
+	case f.Port.Trouble != nil:
+		return admin.Health{State: admin.Waiting, Reason: "port", Detail: f.Port.Trouble.Error()}
+	case role.State == "" || f.Groups.Wanted == ctrlproto.Groups{}:
+		return admin.Health{State: admin.Waiting, Reason: "port"}
+	case !listening && groupErr != nil:
+		return admin.Health{State: admin.Waiting, Reason: "subnet-administrator", Detail: groupErr.Error()}
+	case !listening && role.State == admin.Forwarding:
+		return admin.Health{State: admin.Waiting, Reason: "subnet-administrator", Detail: "joining the multicast groups"}
+	case groupErr != nil && role.Detail == "":
+		role.Detail = groupErr.Error()
+	case groupErr != nil:
+		role.Detail += "; " + groupErr.Error()
+	}
+	return role
+}
+
+// Gateway returns a gateway's address as status shows it.
+func Gateway(name string, e *mactable.Endpoint) *admin.GatewayInfo {
+	return &admin.GatewayInfo{Name: name, LID: e.LID, QPN: e.Data[0], GID: e.GID}
+}
+
+// VLANs returns a member's VLANs as status shows them.
+func VLANs(member *mactable.Member, terms ctrlproto.Terms) string {
+	if terms.Access != eth.Untagged {
+		return fmt.Sprintf("access %d", terms.Access)
+	}
+	return member.VLANs.String()
+}
