@@ -16,11 +16,11 @@ const (
 	lastFrames = 50 * time.Millisecond
 )
 
-// Drain hands the members over and ends the daemon. If some stay, so does it. It
-// waits for a silent member to expire.
+// Drain hands the members over and ends the daemon. If some members cannot leave, the
+// daemon stays in service. Drain waits long enough for a dead member to expire.
 func (d *daemon) Drain(ctx context.Context) error {
-	d.drain.Lock()
-	defer d.drain.Unlock()
+	d.oneDrain.Lock()
+	defer d.oneDrain.Unlock()
 	if err := d.handOver(ctx, time.Duration(d.config.Expiry+2*d.config.Heartbeat)); err != nil {
 		d.setDraining(false)
 		d.config.Log.Warn("drain abandoned", zap.Error(err))
@@ -31,11 +31,21 @@ func (d *daemon) Drain(ctx context.Context) error {
 }
 
 func (d *daemon) setDraining(draining bool) {
-	d.vport.Do(func(now time.Duration) {
-		if d.draining = draining; d.tenancy != nil {
-			d.machine.SetDraining(now, draining)
-		}
-	})
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.draining = draining
+	d.tellMachine(func(e *epoch, now time.Duration) { e.machine.SetDraining(now, draining) })
+}
+
+// remaining counts the members, and those of them that have nowhere to go. On a port that
+// is down there is nobody to wait for.
+func (d *daemon) remaining() (members, stranded int) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.epoch == nil || !d.epoch.port.Port.Usable() {
+		return 0, 0
+	}
+	return d.epoch.machine.Remaining()
 }
 
 // handOver asks the members to leave, and waits until each has, or has said that
@@ -46,13 +56,7 @@ func (d *daemon) handOver(ctx context.Context, patience time.Duration) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	for {
-		var members, stranded int
-		d.vport.View(func(time.Duration) {
-			if d.tenancy != nil && d.port.Usable() {
-				members, stranded = d.machine.Remaining()
-			}
-		})
-		switch {
+		switch members, stranded := d.remaining(); {
 		case members == 0:
 			time.Sleep(lastFrames)
 			return nil

@@ -3,52 +3,69 @@ package gateway
 import (
 	"cmp"
 	"slices"
-	"time"
 
 	"eoib/ctrlproto"
 	"eoib/internal/admin"
+	"eoib/internal/admin/describe"
 	"eoib/internal/capture"
-	"eoib/internal/vport"
 )
 
 var _ admin.Gateway = (*daemon)(nil)
 
 func (d *daemon) Capture() *capture.Tap { return &d.capture }
 
-func (d *daemon) FDB() []admin.Entry { return d.vport.FDB(d.uplinkName()) }
+func (d *daemon) FDB() []admin.Entry {
+	var table describe.TableCopy
+	d.mu.Lock()
+	if d.epoch != nil {
+		table = describe.CopyTable(d.epoch.machine.Table())
+	}
+	d.mu.Unlock()
+	return describe.FDB(d.uplinkName(), d.iface.Now(), table)
+}
 
 func (d *daemon) Interfaces() []admin.Interface {
-	return []admin.Interface{d.vport.Report(d.uplinkName(), func(_ time.Duration, r *admin.Interface) {
-		r.MTU, r.Gateway = d.link.mtu, vport.DescribeGateway(d.config.Name, d.port.Endpoint())
-		switch {
-		case d.draining:
-			r.Health = admin.Health{State: admin.Draining, Detail: "handing the members over"}
-		case d.link.trouble != "":
-			r.Health = admin.Health{State: admin.UplinkDown, Detail: d.link.trouble}
-		case d.port.Endpoint().Limited:
-			r.Health = admin.Health{State: admin.Forwarding, Detail: "the port is a limited member of the partition, so only full members can join"}
-		default:
-			r.Health = admin.Health{State: admin.Forwarding}
-		}
-	})}
+	return []admin.Interface{describe.Interface(d.report(), d.iface.Facts())}
+}
+
+// report is the role's part of the status.
+func (d *daemon) report() admin.Interface {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	r, e := admin.Interface{Name: d.uplinkName()}, d.epoch
+	if e == nil {
+		return r
+	}
+	r.MTU, r.Gateway = d.link.mtu, describe.Gateway(d.config.Name, e.port.Endpoint())
+	r.Members, r.MACs = e.machine.Table().Size()
+	switch {
+	case d.draining:
+		r.Health = admin.Health{State: admin.Draining, Detail: "handing the members over"}
+	case d.link.trouble != "":
+		r.Health = admin.Health{State: admin.UplinkDown, Detail: d.link.trouble}
+	case e.port.Endpoint().Limited:
+		r.Health = admin.Health{State: admin.Forwarding, Detail: "the port is a limited member of the partition, so only full members can join"}
+	default:
+		r.Health = admin.Health{State: admin.Forwarding}
+	}
+	return r
 }
 
 func (d *daemon) Hosts() admin.Hosts {
 	var members []ctrlproto.Admitted
 	var refusals []ctrlproto.Refusal
-	d.vport.View(func(time.Duration) {
-		if d.tenancy != nil {
-			members, refusals = d.machine.Members(), d.machine.Refusals()
-		}
-	})
-	now := d.vport.Now()
-	ago := func(t time.Duration) admin.Seconds { return admin.Seconds(max(now-t, 0).Seconds()) }
+	d.mu.Lock()
+	if d.epoch != nil {
+		members, refusals = d.epoch.machine.Members(), d.epoch.machine.Refusals()
+	}
+	d.mu.Unlock()
+	now := d.iface.Now()
 	hosts := admin.Hosts{Members: []admin.Member{}, Refusals: []admin.Refusal{}}
 	for _, a := range members {
 		m := a.Member
 		hosts.Members = append(hosts.Members, admin.Member{
 			Host: m.Host, VNIC: m.VNIC, GUID: m.Endpoint.GID.GUID().String(), GID: m.Endpoint.GID, LID: m.Endpoint.LID, MAC: m.MAC,
-			VLANs: vport.DescribeVLANs(m, a.Terms), MTU: a.Terms.MTU, MACs: a.MACs, Age: ago(a.Admitted), LastSeen: ago(a.Heard),
+			VLANs: describe.VLANs(m, a.Terms), MTU: a.Terms.MTU, MACs: a.MACs, Age: describe.Age(now, a.Admitted), LastSeen: describe.Age(now, a.Heard),
 		})
 	}
 	slices.SortFunc(hosts.Members, func(a, b admin.Member) int {
@@ -56,7 +73,7 @@ func (d *daemon) Hosts() admin.Hosts {
 	})
 	for _, r := range refusals {
 		hosts.Refusals = append(hosts.Refusals, admin.Refusal{
-			Host: r.Host, VNIC: r.VNIC, GUID: r.Port.String(), Reason: r.Reason.String(), Detail: r.Detail, Count: r.Count, LastSeen: ago(r.Last),
+			Host: r.Host, VNIC: r.VNIC, GUID: r.Port.String(), Reason: r.Reason.String(), Detail: r.Detail, Count: r.Count, LastSeen: describe.Age(now, r.Last),
 		})
 	}
 	return hosts

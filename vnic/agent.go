@@ -11,6 +11,7 @@ import (
 	"eoib/ctrlproto"
 	"eoib/internal/admin"
 	"eoib/internal/capture"
+	"eoib/internal/logqueue"
 )
 
 // agent is a running host agent. Its vNICs share nothing but the process.
@@ -18,10 +19,20 @@ type agent struct {
 	config  Config
 	capture capture.Tap
 	nics    []*nic
+	threads int // of the vNICs together
 }
 
 // Run runs an agent until ctx ends, and then leaves its gateways.
+//
+// Run changes GOMAXPROCS for the whole process. Each forwarding thread keeps a P while it
+// sleeps, so Run adds one for each queue of each vNIC whose port is attached. From the first
+// such change on, the runtime no longer adjusts GOMAXPROCS to the CPU limit by itself.
+// config.Log is written from a goroutine of its own, and lines that it cannot keep up with
+// are dropped and counted.
 func Run(ctx context.Context, config Config) error {
+	var flushLog func()
+	config.Log, flushLog = logqueue.Wrap(config.Log)
+	defer flushLog()
 	keys, err := config.checkedKeys()
 	if err != nil {
 		return err
@@ -43,12 +54,22 @@ func Run(ctx context.Context, config Config) error {
 		tasks.Go(func() error { return n.run(ctx) })
 	}
 	tasks.Go(func() error { return server.Serve(ctx, a) })
-	for {
+	a.followReloads(ctx)
+	return tasks.Wait()
+}
+
+// followReloads returns when ctx ends.
+func (a *agent) followReloads(ctx context.Context) {
+	for reloads := a.config.Reload; ; {
 		select {
 		case <-ctx.Done():
-			return tasks.Wait()
-		case config := <-config.Reload:
-			a.reload(config)
+			return
+		case config, open := <-reloads:
+			if open {
+				a.reload(config)
+			} else {
+				reloads = nil
+			}
 		}
 	}
 }
@@ -67,27 +88,7 @@ func (a *agent) reload(config Config) {
 		return
 	}
 	for _, n := range a.nics {
-		n.vport.SetKeys(keys)
+		n.iface.SetKeys(keys)
 	}
 	a.config.Log.Info("keys reloaded", zap.Int("keys", len(keys)))
-}
-
-var _ admin.Host = (*agent)(nil)
-
-func (a *agent) Capture() *capture.Tap { return &a.capture }
-
-func (a *agent) FDB() []admin.Entry {
-	entries := []admin.Entry{}
-	for _, n := range a.nics {
-		entries = append(entries, n.vport.FDB(n.name)...)
-	}
-	return entries
-}
-
-func (a *agent) Interfaces() []admin.Interface {
-	var interfaces []admin.Interface
-	for _, n := range a.nics {
-		interfaces = append(interfaces, n.vport.Report(n.name, n.report))
-	}
-	return interfaces
 }

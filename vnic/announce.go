@@ -9,7 +9,7 @@ import (
 
 	"eoib/eth"
 	"eoib/internal/dataplane"
-	"eoib/internal/vport"
+	"eoib/internal/wiring"
 	"eoib/mactable"
 )
 
@@ -26,7 +26,7 @@ type round struct {
 	reachable <-chan struct{} // closed once the route to the gateway is made
 }
 
-func startAnnouncer(port *vport.Port) *announcer {
+func startAnnouncer(port *wiring.Attachment) *announcer {
 	ctx, cancel := context.WithCancel(context.Background())
 	a := &announcer{rounds: make(chan round, 1), cancel: cancel}
 	a.running.Go(func() {
@@ -38,7 +38,7 @@ func startAnnouncer(port *vport.Port) *announcer {
 			case next = <-a.rounds:
 			case <-next.reachable:
 				for _, key := range next.keys {
-					if to := port.ToGateway(0, 0); to.Handle != nil {
+					if to := port.Routes.ToDefault(0, 0); to.Handle != nil {
 						port.Inject(ctx, dataplane.Injection{Frame: announcement(key), To: to})
 					}
 				}

@@ -1,6 +1,7 @@
 package vnic
 
 import (
+	"sync/atomic"
 	"time"
 
 	"eoib/ctrlproto"
@@ -9,7 +10,7 @@ import (
 	"eoib/internal/dataplane"
 	"eoib/internal/drop"
 	"eoib/internal/offload"
-	"eoib/internal/vport"
+	"eoib/internal/ratelimit"
 	"eoib/mactable"
 )
 
@@ -20,12 +21,26 @@ const (
 	floodBurst = 250 * time.Millisecond
 )
 
-// forwarder is a vNIC's dataplane.Policy.
+// forwarding is what a vNIC's forwarders share. They use it without a lock.
+type forwarding struct {
+	membership atomic.Pointer[ctrlproto.Membership] // nil with no gateway
+	bridging   atomic.Bool                          // other stations may be behind the TAP
+	flood      ratelimit.Limiter
+}
+
+// destinations is the part of a route.Table that a vNIC uses. Its default is the gateway.
+type destinations interface {
+	ToMember(seat *mactable.Seat, queue int, priority eth.Priority) ib.Dest
+	ToDefault(queue int, priority eth.Priority) ib.Dest
+	ToGroup(origin ib.Tag) ib.Dest
+}
+
+// forwarder is a vNIC's forwarding rules, for one engine. It is a dataplane.Policy.
 type forwarder struct {
-	nic   *nic
-	peers *vport.Peers
-	table *mactable.Table
-	queue int
+	*forwarding
+	table  *mactable.Table
+	routes destinations
+	queue  int
 
 	// For the batch.
 	now time.Duration
@@ -33,7 +48,8 @@ type forwarder struct {
 }
 
 func (f *forwarder) Begin(now time.Duration) dataplane.Limits {
-	if f.now, f.Membership = now, f.nic.view.Load(); f.Membership == nil {
+	f.now, f.Membership = now, f.membership.Load()
+	if f.Membership == nil {
 		return dataplane.Limits{}
 	}
 	return dataplane.Limits{MTU: f.Terms.MTU, FabricMTU: f.Terms.FabricMTU}
@@ -55,7 +71,7 @@ func (f *forwarder) FromEthernet(p *offload.Packet) (ib.Dest, drop.Reason) {
 		return ib.Dest{}, drop.ForeignMAC
 	}
 	src := f.table.Lookup(mactable.MakeKey(vlan, frame.Src()))
-	own := isSelf(src.Seat, f.Membership)
+	own := f.isSelf(src.Seat)
 	if own {
 		src.Touch(f.now)
 	}
@@ -64,18 +80,18 @@ func (f *forwarder) FromEthernet(p *offload.Packet) (ib.Dest, drop.Reason) {
 
 	var direct ib.Dest
 	if frame.Dst().IsGroup() {
-		if !f.nic.flood.Allow(f.now, floodBurst) {
+		if !f.flood.Allow(f.now, floodBurst) {
 			return ib.Dest{}, drop.Storm
 		}
 		if !mustRelay && (!limited || f.Lost) {
-			direct = f.peers.ToAll(f.Member.Endpoint.Tag)
+			direct = f.routes.ToGroup(f.Member.Endpoint.Tag)
 		}
 	} else if dst := f.table.Lookup(mactable.MakeKey(vlan, frame.Dst())).Seat; dst != nil && !mustRelay {
-		if isSelf(dst, f.Membership) {
+		if f.isSelf(dst) {
 			return ib.Dest{}, drop.Local
 		}
 		if !limited || !dst.Member().Endpoint.Limited {
-			direct = f.peers.ToMember(dst, f.queue, frame.Priority())
+			direct = f.routes.ToMember(dst, f.queue, frame.Priority())
 		}
 	}
 	switch {
@@ -84,7 +100,12 @@ func (f *forwarder) FromEthernet(p *offload.Packet) (ib.Dest, drop.Reason) {
 	case f.Lost:
 		return ib.Dest{}, drop.NoGateway
 	}
-	return dataplane.Routed(f.peers.ToGateway(f.queue, frame.Priority()))
+	return dataplane.Routed(f.routes.ToDefault(f.queue, frame.Priority()))
+}
+
+// isSelf reports whether a seat is the vNIC's own.
+func (f *forwarder) isSelf(seat *mactable.Seat) bool {
+	return seat != nil && seat.Member().ID == f.Member.ID
 }
 
 // enterVLAN gives an access port's frame its tag, so that on the fabric every
@@ -112,7 +133,7 @@ func (f *forwarder) Screen(d *ib.Received) drop.Reason {
 
 func (f *forwarder) FromFabric(d *ib.Received, frame eth.Frame) (dataplane.Verdict, drop.Reason) {
 	src := f.table.Lookup(mactable.MakeKey(frame.VLAN(), frame.Src()))
-	if isSelf(src.Seat, f.Membership) {
+	if f.isSelf(src.Seat) {
 		src.Disown(f.now)
 	}
 	flooded := d.Multicast && !frame.Dst().IsGroup()
@@ -128,7 +149,7 @@ func (f *forwarder) FromFabric(d *ib.Received, frame eth.Frame) (dataplane.Verdi
 		}
 	}
 	switch {
-	case flooded && (f.Terms.OwnMACOnly || !f.nic.bridging.Load()):
+	case flooded && (f.Terms.OwnMACOnly || !f.bridging.Load()):
 		return dataplane.Verdict{}, drop.NotBridging
 	case !f.Member.VLANs.Admits(frame):
 		return dataplane.Verdict{}, drop.VLAN

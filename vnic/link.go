@@ -20,13 +20,12 @@ type linkKeeper struct {
 	known   ctrlproto.Wish // as the TAP had them at the last look; zero before the first
 	wanted  ctrlproto.Wish
 	granted ctrlproto.Wish // the last wish that the gateway met
-	on      bool
+	on      bool           // the carrier
 	mbps    uint32
 }
 
 func (n *nic) keepLink(ctx context.Context) {
-	k := linkKeeper{nic: n}
-	n.vport.View(func(time.Duration) { k.wanted, k.granted = n.wish, n.wish })
+	k := linkKeeper{nic: n, wanted: n.wish, granted: n.wish} // only this goroutine writes n.wish
 	for {
 		var retry <-chan time.Time
 		if err := k.look(); err != nil {
@@ -37,14 +36,14 @@ func (n *nic) keepLink(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-n.tap.Changed():
-		case <-n.changed:
+		case <-n.statusChanged:
 		case <-retry:
 		}
 	}
 }
 
 func (k *linkKeeper) look() error {
-	link, renewed, err := k.vport.Link()
+	link, renewed, err := k.iface.Link()
 	if renewed {
 		k.log.Warn("the interface was deleted, and is made anew")
 		k.known, k.on, k.mbps = ctrlproto.Wish{}, false, 0
@@ -53,14 +52,7 @@ func (k *linkKeeper) look() error {
 		return err
 	}
 	k.noteWishes(link)
-	var s standing
-	k.vport.Do(func(now time.Duration) {
-		k.bridging.Store(link.Bridging)
-		if k.wish, s = k.wanted, k.standing; k.tenancy != nil {
-			k.machine.SetWish(now, k.wanted)
-			k.machine.SetBridging(now, link.Bridging)
-		}
-	})
+	s := k.tellLink(k.wanted, link.Bridging)
 	target := ctrlproto.Wish{MAC: cmp.Or(k.wanted.MAC, link.MAC), MTU: link.MTU}
 	answered := s.joined() && s.Wish == k.wanted
 	if answered {
@@ -72,9 +64,23 @@ func (k *linkKeeper) look() error {
 	if err := k.set(target); err != nil {
 		return err
 	}
-	return k.signal(s, answered)
+	return k.setSpeedAndCarrier(s, answered)
 }
 
+// tellLink gives the machine what the TAP asks for, and returns the vNIC's status.
+func (n *nic) tellLink(wish ctrlproto.Wish, bridging bool) nicStatus {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.wish = wish
+	n.forwarding.bridging.Store(bridging)
+	n.tellMachine(func(a *attachment, now time.Duration) {
+		a.machine.SetWish(now, wish)
+		a.machine.SetBridging(now, bridging)
+	})
+	return n.status
+}
+
+// noteWishes takes a MAC or an MTU that has changed since the last look for the operator's.
 func (k *linkKeeper) noteWishes(link ethport.Link) {
 	if k.known != (ctrlproto.Wish{}) {
 		if link.MAC != k.known.MAC {
@@ -87,8 +93,8 @@ func (k *linkKeeper) noteWishes(link ethport.Link) {
 	k.known = ctrlproto.Wish{MAC: link.MAC, MTU: link.MTU}
 }
 
-// noteAnswer says why the TAP is about to be set back, and gives up a MAC that was
-// refused, which would otherwise bar the next join too.
+// noteAnswer logs a wish that the gateway did not meet, since the TAP is about to be set
+// back. It also gives up a MAC that was refused: asking for it would fail the next join too.
 func (k *linkKeeper) noteAnswer(answer ctrlproto.Wish) {
 	if k.wanted.MTU == k.known.MTU && k.known.MTU != answer.MTU {
 		k.log.Warn("the network does not allow this MTU", zap.Uint16("wanted", uint16(k.wanted.MTU)), zap.Uint16("mtu", uint16(answer.MTU)))
@@ -116,9 +122,9 @@ func (k *linkKeeper) set(target ctrlproto.Wish) error {
 	return nil
 }
 
-// signal sets the speed and the carrier. Carrier comes once the vNIC can forward,
-// and stays through a move to another gateway.
-func (k *linkKeeper) signal(s standing, answered bool) error {
+// setSpeedAndCarrier raises the carrier once the vNIC can forward, and keeps it through a
+// move to another gateway.
+func (k *linkKeeper) setSpeedAndCarrier(s nicStatus, answered bool) error {
 	if s.mbps != k.mbps && s.mbps != 0 {
 		if err := k.tap.SetSpeed(s.mbps); err != nil {
 			return err
@@ -136,6 +142,8 @@ func (k *linkKeeper) signal(s standing, answered bool) error {
 		return err
 	}
 	k.on = on
-	k.vport.View(func(time.Duration) { k.carrier = on })
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.carrier = on
 	return nil
 }

@@ -12,6 +12,7 @@ import (
 	"eoib/eth"
 	"eoib/ib"
 	"eoib/internal/admin"
+	"eoib/internal/admin/describe"
 	"eoib/mactable"
 )
 
@@ -25,11 +26,9 @@ type target struct {
 func (a *agent) Ping(ctx context.Context, name string) (admin.Pong, error) {
 	joined := false
 	for _, n := range a.nics {
-		var targets []target
-		var limited bool
-		n.vport.View(func(time.Duration) {
-			targets, limited, joined = n.find(name), n.standing.Member.Endpoint.Limited, joined || n.standing.joined()
-		})
+		status, table := n.copyTable()
+		joined = joined || status.joined()
+		targets := find(name, &status, table)
 		if len(targets) == 0 {
 			continue
 		}
@@ -38,7 +37,7 @@ func (a *agent) Ping(ctx context.Context, name string) (admin.Pong, error) {
 				return admin.Pong{}, fmt.Errorf("%q names both %s on port %s and %s on port %s: give a MAC or a GUID", name, targets[0].name, targets[0].endpoint.GID.GUID(), other.name, other.endpoint.GID.GUID())
 			}
 		}
-		if limited && targets[0].endpoint.Limited {
+		if status.Member.Endpoint.Limited && targets[0].endpoint.Limited {
 			return admin.Pong{}, fmt.Errorf("this port and that of %s are both limited members of the partition, and reach each other only through the gateway: ping that", targets[0].name)
 		}
 		return n.ping(ctx, targets[0])
@@ -49,22 +48,21 @@ func (a *agent) Ping(ctx context.Context, name string) (admin.Pong, error) {
 	return admin.Pong{}, fmt.Errorf("no gateway or member is known as %q: eoibhost fdb lists the members, and eoibhost status the gateway", name)
 }
 
-func (n *nic) find(name string) []target {
-	s := &n.standing
+// find returns the gateway or the members that a name, a MAC or a GUID stands for.
+func find(name string, s *nicStatus, table describe.TableCopy) []target {
 	if !s.joined() {
 		return nil
 	}
-	// A name that is neither gives zero, which nobody has.
+	// A name that does not parse gives the zero GUID or MAC, which matches nobody.
 	guid, _ := ib.ParseGUID(name)
 	mac, _ := eth.ParseMAC(name)
 	if name == "gateway" || name == s.Gateway || guid == s.Endpoint.GID.GUID() {
 		return []target{{s.Gateway, s.Endpoint}}
 	}
 	var targets []target
-	for seat := range n.machine.Table().Seats() {
-		m := seat.Member()
+	for _, m := range table.Members {
 		full := m.Host + "/" + m.VNIC
-		hasMAC := slices.ContainsFunc(seat.Keys(), func(key mactable.Key) bool { return key.MAC() == mac })
+		hasMAC := slices.ContainsFunc(m.Keys, func(key mactable.Key) bool { return key.MAC() == mac })
 		if strings.EqualFold(name, m.Host) || strings.EqualFold(name, full) || guid == m.Endpoint.GID.GUID() || hasMAC {
 			targets = append(targets, target{full, m.Endpoint})
 		}
@@ -75,18 +73,20 @@ func (n *nic) find(name string) []target {
 func (n *nic) ping(ctx context.Context, t target) (admin.Pong, error) {
 	answered, sent := make(chan time.Time, 1), time.Now()
 	var nonce ctrlproto.Nonce
-	n.vport.Do(func(time.Duration) {
-		if n.tenancy != nil {
-			nonce = ctrlproto.Nonce(n.port.Rand.Uint64())
-			n.echoes[nonce] = answered
-			n.machine.Echo(t.endpoint.ControlAddr(), nonce)
-		}
+	n.mu.Lock()
+	n.tellMachine(func(a *attachment, _ time.Duration) {
+		nonce = ctrlproto.Nonce(a.port.Rand.Uint64())
+		n.echoes[nonce] = answered
+		a.machine.Echo(t.endpoint.ControlAddr(), nonce)
 	})
+	n.mu.Unlock()
 	select {
 	case at := <-answered:
 		return admin.Pong{From: t.name, LID: t.endpoint.LID, GID: t.endpoint.GID, RoundTrip: admin.Seconds(at.Sub(sent).Seconds())}, nil
 	case <-ctx.Done():
-		n.vport.View(func(time.Duration) { delete(n.echoes, nonce) })
+		n.mu.Lock()
+		defer n.mu.Unlock()
+		delete(n.echoes, nonce)
 		return admin.Pong{}, fmt.Errorf("no answer from %s: %w", t.name, ctx.Err())
 	}
 }

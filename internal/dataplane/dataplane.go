@@ -24,14 +24,14 @@ type Ethernet interface {
 	Write(frames []eth.Frame, verified []offload.Verified)
 }
 
-// QP is a fabric.QP that mends its own faults. Every send is reaped in the end,
+// QP is a fabric.QP that recovers from its own faults. Every send is reaped in the end,
 // sent or not.
 type QP interface {
 	Memory() []byte
 	Post([]ib.Send)
 	Reap() int
 	Receive(into []ib.Received) int
-	// Arm returns the descriptor to sleep on, or -1 while the QP is being mended
+	// Arm returns the descriptor to sleep on, or -1 while the QP is out of service
 	// and has to be polled.
 	Arm(sends bool) (fd int)
 	Disarm(signalled bool)

@@ -8,9 +8,9 @@ import (
 	"eoib/encap"
 	"eoib/eth"
 	"eoib/ib"
-	"eoib/internal/bell"
 	"eoib/internal/drop"
 	"eoib/internal/offload"
+	"eoib/internal/sleeper"
 )
 
 const (
@@ -23,8 +23,9 @@ const (
 	readBatch    = 64
 	receiveBatch = 256
 
-	// An engine dozes for this long after its last frame, and then sleeps.
-	dozeFor = 100 * time.Millisecond
+	// For this long after its last frame an engine sleeps in a raw system call, which is
+	// cheaper to wake from but keeps a P from Go's scheduler.
+	rawSleepFor = 100 * time.Millisecond
 	// retryEvery paces the polling of a QP or a device that has failed.
 	retryEvery = 50 * time.Millisecond
 )
@@ -44,7 +45,6 @@ type Config struct {
 	ReadSpace int
 	Policy    Policy
 	Clock     func() time.Duration
-	Bell      *bell.Bell
 	// BusyPoll is how long after its last frame the engine polls without sleeping.
 	BusyPoll time.Duration
 	Drops    *drop.Counters
@@ -60,6 +60,7 @@ type Injection struct {
 // Engine is one queue's forwarding loop.
 type Engine struct {
 	Config
+	sleeper    *sleeper.Thread // set by NewThreads
 	limits     Limits
 	injections chan Injection
 
@@ -94,7 +95,7 @@ func (t *tally) moveTo(frames, bytes *atomic.Uint64) {
 	}
 }
 
-// New returns an engine that is ready to run.
+// New returns an engine. Threads runs it, or a test can call Turn.
 func New(config Config) *Engine {
 	return &Engine{
 		Config:      config,
@@ -106,17 +107,17 @@ func New(config Config) *Engine {
 	}
 }
 
-// Inject has the engine send a frame. It waits while the engine is behind.
-func (e *Engine) Inject(ctx context.Context, injection Injection) {
+// inject has the engine send a frame. It waits while the engine is behind.
+func (e *Engine) inject(ctx context.Context, injection Injection) {
 	select {
 	case e.injections <- injection:
-		e.Bell.Ring()
+		e.sleeper.Wake()
 	case <-ctx.Done():
 	}
 }
 
-// Run forwards until stop is set and the bell is rung.
-func (e *Engine) Run(stop *atomic.Bool) {
+// run forwards until stop is set and the engine is woken.
+func (e *Engine) run(stop *atomic.Bool) {
 	active := e.Clock()
 	for !stop.Load() {
 		now := e.Clock()
@@ -125,7 +126,7 @@ func (e *Engine) Run(stop *atomic.Bool) {
 			active = now
 		}
 		if idle := now - active; !more && idle >= e.BusyPoll {
-			e.rest(now, idle)
+			e.sleep(now, idle)
 		}
 	}
 }
@@ -140,8 +141,8 @@ func (e *Engine) Turn(now time.Duration) (worked, more bool) {
 	return received > 0 || transmitted, more || received == receiveBatch
 }
 
-// rest arms the QP, looks at it once more, and waits for something to do.
-func (e *Engine) rest(now, idle time.Duration) {
+// sleep arms the QP, looks at it once more, and waits for something to do.
+func (e *Engine) sleep(now, idle time.Duration) {
 	fabric, ethernet := e.QP.Arm(e.blocked), e.Ethernet.FD()
 	if e.receive(now) > 0 || e.blocked && e.reap() > 0 {
 		e.QP.Disarm(false)
@@ -153,18 +154,18 @@ func (e *Engine) rest(now, idle time.Duration) {
 	var signalled bool
 	switch {
 	case fabric < 0 || e.ethernetGone:
-		signalled = e.Bell.Sleep(fabric, ethernet, retryEvery)
-	case idle < dozeFor:
-		signalled = e.Bell.Doze(fabric, ethernet, dozeFor)
+		signalled = e.sleeper.Sleep(fabric, ethernet, retryEvery)
+	case idle < rawSleepFor:
+		signalled = e.sleeper.SleepRaw(fabric, ethernet, rawSleepFor)
 	default:
 		e.reassembler.Expire(now)
 		e.Drops.Add(drop.Reassembly, e.reassembler.Release())
-		signalled = e.Bell.Sleep(fabric, ethernet, bell.Forever)
+		signalled = e.sleeper.Sleep(fabric, ethernet, sleeper.Forever)
 	}
 	e.QP.Disarm(signalled)
 }
 
-// check turns down what no switch forwards.
+// check refuses the frames that no switch would forward.
 func check(f eth.Frame) drop.Reason {
 	switch {
 	case f.IsRunt():

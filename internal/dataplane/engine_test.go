@@ -81,7 +81,8 @@ func (e *scriptedEthernet) Read(space []byte, into []offload.Packet) (n, used in
 func (e *scriptedEthernet) Write(frames []eth.Frame, verified []offload.Verified) {
 	e.merger.Reset()
 	for i, f := range frames {
-		if e.merger.Add(f, verified[i]); e.keep {
+		e.merger.Add(f, verified[i])
+		if e.keep {
 			e.written = append(e.written, slices.Clone(f))
 		}
 	}
@@ -155,7 +156,8 @@ func TestAFullRingPushesBackAndLosesNothing(t *testing.T) {
 			sent, packets = append(sent, payload...), append(packets, tcpPacket(t, payload, c.segment))
 		}
 		r.qp.stalled = true
-		if r.forward(packets); r.ethernet.Drained() || len(r.qp.posted) > SendDepth {
+		r.forward(packets)
+		if r.ethernet.Drained() || len(r.qp.posted) > SendDepth {
 			t.Fatalf("%+v: the engine read on, with %d sends unfinished", c, len(r.qp.posted))
 		}
 		r.qp.stalled = false
@@ -247,20 +249,6 @@ func TestTheEngineAllocatesNothing(t *testing.T) {
 	r, packets := newRig(Limits{eth.DefaultMTU, ib.MTU1024}, false), []offload.Packet{tcpPacket(t, make([]byte, 64000), 1460), {Buf: make([]byte, 5)}}
 	if allocs := testing.AllocsPerRun(100, func() { r.forward(packets) }); allocs != 0 || r.Traffic.FromFabricFrames.Load() != 101*44 {
 		t.Fatalf("%v allocations a packet, for %d frames in all", allocs, r.Traffic.FromFabricFrames.Load())
-	}
-}
-
-func TestLimiterAllowsItsBurstAndItsRate(t *testing.T) {
-	var l Limiter
-	l.SetRate(1000)
-	allowed := 0
-	for now := time.Second; now < 3*time.Second; now += 100 * time.Microsecond {
-		if l.Allow(now, 250*time.Millisecond) {
-			allowed++
-		}
-	}
-	if l.SetRate(0); allowed != 2250 || !l.Allow(0, 0) {
-		t.Fatalf("%d frames passed, or a rate of 0 is a limit", allowed)
 	}
 }
 

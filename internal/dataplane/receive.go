@@ -10,7 +10,8 @@ import (
 	"eoib/internal/offload"
 )
 
-// The engine converts between the header's checksum bits and the offloads'.
+// The engine converts between encap.Checksum and offload.Verified by a cast. This fails
+// to compile if their values come to differ.
 var _ = [1]struct{}{}[offload.TCPGood^offload.Verified(encap.TCPGood)|offload.UDPGood^offload.Verified(encap.UDPGood)]
 
 // receive forwards one batch of datagrams, and returns how many there were. Their
@@ -22,10 +23,10 @@ func (e *Engine) receive(now time.Duration) int {
 	}
 	var accepted tally
 	var relayed uint64
-	var last precedent
+	var last lastVerdict
 	for i := range n {
 		d := &e.received[i]
-		if last.covers(d) {
+		if last.appliesTo(d) {
 			accepted.add(len(d.Payload) - encap.HeaderLen)
 			e.deliver(d.Payload[encap.HeaderLen:], last.sum, last.untag)
 			continue
@@ -70,7 +71,7 @@ func (e *Engine) deliver(frame eth.Frame, sum encap.Checksum, untag bool) {
 	e.frames, e.verified = append(e.frames, frame), append(e.verified, offload.Verified(sum))
 }
 
-// unwrap returns the sound frame that a datagram completes, or nil.
+// unwrap returns the frame that a datagram completes, if it passes the checks, or nil.
 func (e *Engine) unwrap(now time.Duration, d *ib.Received) (eth.Frame, encap.Checksum, drop.Reason) {
 	if reason := e.Policy.Screen(d); reason != drop.None {
 		return nil, 0, reason

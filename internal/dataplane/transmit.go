@@ -18,7 +18,8 @@ func (e *Engine) transmit() (worked, more bool) {
 	worked = e.pending()
 	e.split()
 	for len(e.injections) > 0 && !e.blocked {
-		if e.blocked = !e.canCopy(eth.MaxFrameLen); !e.blocked {
+		e.blocked = !e.canCopy(eth.MaxFrameLen)
+		if !e.blocked {
 			injection := <-e.injections
 			e.copyOut(injection.To, ib.MTU1024, encap.Unknown, injection.Frame)
 		}
@@ -51,7 +52,8 @@ func (e *Engine) post() {
 
 func (e *Engine) read() {
 	space := e.ring.Space(e.ReadSpace)
-	if e.blocked = space == nil; e.blocked {
+	if space == nil {
+		e.blocked = true
 		return
 	}
 	n, used, err := e.Ethernet.Read(space, e.packets[:])
@@ -71,7 +73,8 @@ func (e *Engine) split() {
 			}
 		}
 		for e.splitter.More() {
-			if e.blocked = !e.ring.HasRoom(); e.blocked {
+			if !e.ring.HasRoom() {
+				e.blocked = true
 				return
 			}
 			headLen, payload, verified := e.splitter.Next(e.ring.Head())
@@ -117,7 +120,8 @@ func (e *Engine) copyOut(to ib.Dest, mtu ib.MTU, sum encap.Checksum, f eth.Frame
 func (e *Engine) relay(to ib.Dest, sum encap.Checksum, f eth.Frame) {
 	if !e.canCopy(len(f)) {
 		e.post()
-		if e.reap(); !e.canCopy(len(f)) {
+		e.reap()
+		if !e.canCopy(len(f)) {
 			e.Drops.Add(drop.SendFull, 1)
 			return
 		}

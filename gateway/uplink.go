@@ -1,0 +1,75 @@
+package gateway
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"time"
+
+	"go.uber.org/zap"
+
+	"eoib/eth"
+	"eoib/internal/ethport"
+)
+
+type uplinkState struct {
+	trouble string // empty while it is up
+	mtu     eth.MTU
+}
+
+func (d *daemon) uplinkName() string { return cmp.Or(d.config.Uplink, d.config.TAP) }
+
+func openUplink(c *Config) (ethport.Port, error) {
+	config := ethport.Config{Queues: c.Queues, Offload: c.Offload, Warn: func(err error) { c.Log.Warn("uplink", zap.Error(err)) }}
+	if c.Uplink != "" {
+		return ethport.OpenUplink(c.Uplink, config)
+	}
+	tap, err := ethport.OpenTAP(c.TAP, config)
+	if err != nil {
+		return nil, err
+	}
+	if err := prepareTAP(tap, c.MTU); err != nil {
+		return nil, errors.Join(err, tap.Close())
+	}
+	return tap, nil
+}
+
+func prepareTAP(tap *ethport.TAP, mtu eth.MTU) error {
+	if mtu != 0 {
+		if err := tap.SetMTU(mtu); err != nil {
+			return err
+		}
+	}
+	return tap.SetCarrier(true)
+}
+
+// readUplink tells the machine and the log of a change in the uplink.
+func (d *daemon) readUplink() {
+	link, renewed, err := d.iface.Link()
+	if tap, isTAP := d.uplink.(*ethport.TAP); isTAP && renewed && err == nil {
+		err = prepareTAP(tap, d.config.MTU)
+	}
+	old := d.link // only this goroutine writes it
+	state := uplinkState{mtu: cmp.Or(d.config.MTU, min(link.MTU, eth.MaxMTU), old.mtu, eth.DefaultMTU)}
+	state.mtu = max(state.mtu, eth.MinMTU)
+	if err != nil {
+		state.trouble = err.Error()
+	} else if !link.Up {
+		state.trouble = fmt.Sprintf("uplink %s is down: check its cable, or run ip link set %[1]s up", link.Name)
+	}
+	if state == old {
+		return
+	}
+	switch log := d.config.Log; {
+	case state.trouble != "":
+		log.Warn("uplink is down", zap.String("why", state.trouble))
+	case link.MTU < state.mtu:
+		log.Warn("uplink is up, but longer frames will be dropped: raise its MTU, or lower --mtu", zap.Uint16("uplink_mtu", uint16(link.MTU)), zap.Uint16("mtu", uint16(state.mtu)))
+	default:
+		log.Info("uplink is up", zap.String("uplink", link.Name), zap.Uint16("mtu", uint16(state.mtu)))
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.link = state
+	d.tellMachine(func(e *epoch, now time.Duration) { e.machine.SetUplink(now, state.trouble == "", state.mtu) })
+}

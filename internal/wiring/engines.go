@@ -1,0 +1,51 @@
+package wiring
+
+import (
+	"sync/atomic"
+	"time"
+
+	"eoib/ctrlproto"
+	"eoib/eth"
+	"eoib/internal/dataplane"
+	"eoib/internal/drop"
+	"eoib/internal/ethport"
+	"eoib/internal/fabric"
+	"eoib/internal/offload"
+)
+
+// dataQPConfig lets 4,096 datagrams wait for the engines together. That is 5 ms of
+// 10GbE, which rides out a time slice given to another process.
+func dataQPConfig(queues int) fabric.QPConfig {
+	return fabric.QPConfig{QKey: ctrlproto.DataQKey, Memory: dataplane.Memory, SendDepth: dataplane.SendDepth, RecvDepth: max(4096/queues, 1024)}
+}
+
+// newThreads pairs each Ethernet queue with a data QP.
+func (a *Attachment) newThreads(role Role) (*dataplane.Threads, error) {
+	i := a.iface
+	var engines []dataplane.Config
+	for n, queue := range i.config.Ethernet.Queues() {
+		engines = append(engines, dataplane.Config{
+			QP: a.dataPairs[n], Ethernet: countedQueue{queue, &i.drops, &i.linkUp}, ReadSpace: ethport.MinSpace,
+			Policy: role.Policy(n), Clock: i.Now, BusyPoll: time.Duration(i.config.BusyPoll), Drops: &i.drops, Traffic: &i.traffic,
+		})
+	}
+	return dataplane.NewThreads(engines)
+}
+
+// countedQueue counts what an Ethernet queue loses. It meets dataplane.Ethernet.
+type countedQueue struct {
+	*ethport.Queue
+	drops  *drop.Counters
+	linkUp *atomic.Bool
+}
+
+func (q countedQueue) Write(frames []eth.Frame, verified []offload.Verified) {
+	lost := q.Queue.Write(frames, verified)
+	if lost.Full > 0 && !q.linkUp.Load() { // an interface without carrier also says that it has no room
+		lost.Down, lost.Full = lost.Down+lost.Full, 0
+	}
+	q.drops.Add(drop.LinkDown, lost.Down)
+	q.drops.Add(drop.Oversize, lost.Oversize)
+	q.drops.Add(drop.EthernetFull, lost.Full)
+	q.drops.Add(drop.EthernetError, lost.Other)
+}

@@ -1,0 +1,136 @@
+// Package wiring connects an Ethernet interface to a fabric port in the way that both
+// roles share: it opens the queue pairs, and starts and stops the routes, the groups,
+// the control loop and the forwarding threads in the right order. The state machine, its
+// lock and the forwarding rules are the role's.
+package wiring
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"eoib/ctrlproto"
+	"eoib/internal/admin/describe"
+	"eoib/internal/capture"
+	"eoib/internal/dataplane"
+	"eoib/internal/drop"
+	"eoib/internal/ethport"
+	"eoib/internal/ibport"
+	"eoib/settings"
+)
+
+// Config sets up an Interface.
+type Config struct {
+	settings.Common
+	Keys     []ctrlproto.Key
+	Ethernet ethport.Port
+	Capture  *capture.Tap
+	// ControlDepths has an item for each control QP: how many packets can wait on it.
+	ControlDepths []int
+}
+
+// Interface is a vNIC or a gateway's uplink. It outlives any one opening of its fabric
+// port, and is safe for concurrent use.
+type Interface struct {
+	config  Config
+	started time.Time
+	port    *ibport.Keeper
+	codec   atomic.Pointer[ctrlproto.Codec]
+	drops   drop.Counters
+	traffic dataplane.Traffic
+	linkUp  atomic.Bool // as Link last saw it
+
+	mu      sync.Mutex
+	running *Attachment // nil unless its threads run
+}
+
+// NewInterface opens the fabric port, and fails if waiting for it would not help. The
+// caller must then call Run, which closes it.
+func NewInterface(config Config) (*Interface, error) {
+	i := &Interface{config: config, started: time.Now()}
+	i.SetKeys(config.Keys)
+	var err error
+	i.port, err = ibport.NewKeeper(ibport.Config{Fabric: config.Fabric, GIDIndex: config.GIDIndex, Partition: config.PKey, Drops: &i.drops, Log: config.Log})
+	if err != nil {
+		return nil, err
+	}
+	return i, nil
+}
+
+// Now is the clock of the machine, the table and the engines.
+func (i *Interface) Now() time.Duration { return time.Since(i.started) }
+
+// SetKeys changes the keys that control messages are signed and checked with.
+func (i *Interface) SetKeys(keys []ctrlproto.Key) {
+	i.codec.Store(ctrlproto.NewCodec(i.config.Network, keys))
+}
+
+// Run keeps the interface attached until ctx ends, through the removal and return of
+// the device. For each opening of the port it calls serve, which starts a machine and
+// returns the result of Attachment.Run. Errors are as for ibport.Keeper.Run.
+func (i *Interface) Run(ctx context.Context, serve func(context.Context, *Attachment) error) error {
+	return i.port.Run(ctx, func(ctx context.Context, port *ibport.Port) error {
+		a, err := i.attach(port)
+		if err != nil {
+			return err
+		}
+		defer a.close()
+		return serve(ctx, a)
+	})
+}
+
+// setRunning also adds up the overruns of an attachment that ends.
+func (i *Interface) setRunning(a *Attachment) {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	if old := i.running; old != nil {
+		i.drops.Add(drop.FabricOverrun, int(old.Port.Overruns()))
+	}
+	i.running = a
+}
+
+// Link returns the state of the Ethernet side. If its device was deleted, Link
+// makes or binds it anew and says so.
+func (i *Interface) Link() (link ethport.Link, renewed bool, err error) {
+	defer func() { i.linkUp.Store(link.Up) }()
+	ethernet := i.config.Ethernet
+	if link, err = ethernet.Link(); !errors.Is(err, ethport.ErrGone) {
+		return link, false, err
+	}
+	if err = ethernet.Reopen(); err != nil {
+		return link, false, err
+	}
+	i.wakeThreads() // they sleep on the old device's descriptors
+	link, err = ethernet.Link()
+	return link, true, err
+}
+
+func (i *Interface) wakeThreads() {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	if i.running != nil {
+		i.running.threads.Wake()
+	}
+}
+
+// Facts returns what is known of the interface apart from its role. It may ask the
+// kernel and the adapter's firmware, so do not call it under the role's lock.
+func (i *Interface) Facts() describe.Facts {
+	f := describe.Facts{
+		Network: i.config.Network, Queues: len(i.config.Ethernet.Queues()),
+		Port: i.port.Report(), Traffic: &i.traffic, Kernel: i.config.Ethernet.Drops(),
+	}
+	if f.Port.Device != nil {
+		f.PortCounters = f.Port.Device.Counters()
+	}
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	f.Drops, f.Filtered = i.drops.Totals()
+	if a := i.running; a != nil {
+		f.Groups = a.groups.Status()
+		f.Drops[drop.FabricOverrun.String()] += a.Port.Overruns()
+	}
+	return f
+}

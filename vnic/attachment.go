@@ -1,0 +1,92 @@
+package vnic
+
+import (
+	"context"
+	"time"
+
+	"eoib/ctrlproto"
+	"eoib/internal/control"
+	"eoib/internal/dataplane"
+	"eoib/internal/wiring"
+)
+
+// attachment is a vNIC on one opening of its port, with a machine and a table of its own.
+// It is the port's wiring.Role.
+type attachment struct {
+	nic       *nic
+	port      *wiring.Attachment
+	announcer *announcer
+
+	// These need nic.mu.
+	machine      *ctrlproto.Host
+	gatewayRoute <-chan struct{} // closed once the route to the gateway is made
+}
+
+func (n *nic) serve(ctx context.Context, port *wiring.Attachment) error {
+	return port.Run(ctx, n.attach(port))
+}
+
+func (n *nic) attach(port *wiring.Attachment) *attachment {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	c, now := n.config, n.iface.Now()
+	machine := ctrlproto.NewHost(now, ctrlproto.HostConfig{
+		Network: c.Network, Partition: c.PKey, Host: c.Hostname, VNIC: n.name, Endpoint: *port.Endpoint(), PortMTU: port.Port.Status().MTU,
+		Wish: n.wish, Ageing: time.Duration(c.Ageing), Rand: port.Rand,
+	})
+	machine.SetBridging(now, n.forwarding.bridging.Load())
+	n.attached = &attachment{nic: n, port: port, machine: machine, announcer: startAnnouncer(port)}
+	n.attached.publish(now)
+	return n.attached
+}
+
+// publish carries out what the machine has put out. Each change of the machine is followed
+// by it, under nic.mu. The engines learn of a change before any packet tells of it.
+func (a *attachment) publish(now time.Duration) {
+	n, output := a.nic, a.machine.Take()
+	a.port.Follow(output.Members, a.machine.Groups())
+	s := nicStatus{a.machine.Membership(), a.port.Port.Usable(), a.port.Listening(), a.port.Port.Status().Mbps}
+	if s.joined() && s.Membership != n.status.Membership {
+		a.port.Routes.SetGlobal(s.Member.Endpoint.Global)
+		a.gatewayRoute = a.port.Routes.SetDefault(s.Endpoint)
+		n.forwarding.flood.SetRate(uint32(s.Terms.FloodLimit))
+	}
+	n.setStatus(s)
+	if len(output.Announce) > 0 {
+		a.announcer.announce(output.Announce, a.gatewayRoute)
+	}
+	for _, notice := range output.Notices {
+		if waiter := n.echoes[notice.Nonce]; notice.Kind == ctrlproto.Echoed && waiter != nil {
+			delete(n.echoes, notice.Nonce)
+			waiter <- time.Now()
+		}
+	}
+	a.port.Control.Post(now, output, a.machine.Deadline())
+}
+
+// Policy implements wiring.Role.
+func (a *attachment) Policy(queue int) dataplane.Policy {
+	return &forwarder{forwarding: &a.nic.forwarding, table: a.machine.Table(), routes: a.port.Routes, queue: queue}
+}
+
+// Step implements wiring.Role.
+func (a *attachment) Step(input control.Input) {
+	a.nic.mu.Lock()
+	defer a.nic.mu.Unlock()
+	now := a.nic.iface.Now()
+	a.machine.SetEndpoint(now, *a.port.Endpoint())
+	input.Apply(now, a.machine)
+	a.publish(now)
+}
+
+// Stop implements wiring.Role.
+func (a *attachment) Stop() {
+	a.announcer.stop()
+	n := a.nic
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	a.machine.Stop()
+	a.publish(n.iface.Now())
+	n.attached = nil
+	n.setStatus(nicStatus{})
+}

@@ -1,0 +1,80 @@
+package vnic
+
+import (
+	"fmt"
+
+	"eoib/ctrlproto"
+	"eoib/internal/admin"
+	"eoib/internal/admin/describe"
+	"eoib/internal/capture"
+)
+
+var _ admin.Host = (*agent)(nil)
+
+func (a *agent) Capture() *capture.Tap { return &a.capture }
+
+func (a *agent) FDB() []admin.Entry {
+	entries := []admin.Entry{}
+	for _, n := range a.nics {
+		_, table := n.copyTable()
+		entries = append(entries, describe.FDB(n.name, n.iface.Now(), table)...)
+	}
+	return entries
+}
+
+// copyTable returns the table, and the status that goes with it.
+func (n *nic) copyTable() (nicStatus, describe.TableCopy) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.attached == nil {
+		return n.status, describe.TableCopy{}
+	}
+	return n.status, describe.CopyTable(n.attached.machine.Table())
+}
+
+func (a *agent) Interfaces() []admin.Interface {
+	var interfaces []admin.Interface
+	for _, n := range a.nics {
+		interfaces = append(interfaces, describe.Interface(n.report(), n.iface.Facts()))
+	}
+	return interfaces
+}
+
+// report is the role's part of the status.
+func (n *nic) report() admin.Interface {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	r := admin.Interface{Name: n.name}
+	if n.attached == nil {
+		return r
+	}
+	now, machine, s := n.iface.Now(), n.attached.machine, &n.status
+	r.Health = health(s, machine.Trouble(now), n.carrier)
+	r.Members, r.MACs = machine.Table().Size()
+	if s.joined() {
+		r.MAC, r.MTU, r.VLANs = s.Member.MAC.String(), s.Terms.MTU, describe.VLANs(&s.Member, s.Terms)
+		r.Gateway = describe.Gateway(s.Gateway, &s.Endpoint)
+		r.Gateway.LastReply = new(describe.Age(now, machine.LastReply()))
+	}
+	return r
+}
+
+func health(s *nicStatus, trouble ctrlproto.Trouble, carrier bool) admin.Health {
+	h := admin.Health{State: admin.Joining, Reason: trouble.Reason.String(), Detail: trouble.Detail}
+	switch {
+	case s.Lost:
+		h.State = admin.GatewayLost
+	case !s.joined() && trouble.Reason != ctrlproto.NoAnswer:
+		h.State = admin.Refused
+	case !s.joined():
+	case !s.Ready:
+		h.Detail = "collecting the table"
+	case !s.UplinkUp:
+		h.State, h.Detail = admin.UplinkDown, fmt.Sprintf("the uplink of gateway %s is down, and no other gateway's is up", s.Gateway)
+	case !carrier:
+		h.Detail = "setting up the interface"
+	default:
+		h.State = admin.Forwarding
+	}
+	return h
+}
