@@ -46,19 +46,19 @@ func printControl() {
 	accessNode.deaf = false
 	n.run("the update is repaired, and the guest ages", 5*second)
 
-	stranger, _ := n.host("stranger", ctrlproto.Wish{}, ib.MTU4096)
+	stranger, strangerNode := n.host("stranger", ctrlproto.Wish{}, ib.MTU4096)
 	n.run("a stranger", second)
-	stranger.Stop()
+	strangerNode.stop(stranger)
 
 	policy.Others = new(ctrlproto.DefaultGrant())
 	gw.SetPolicy(n.now, policy, keys)
-	twin, _ := n.host("twin", ctrlproto.Wish{MAC: wished}, ib.MTU4096)
-	narrow, _ := n.host("narrow", ctrlproto.Wish{}, ib.MTU1024)
+	twin, twinNode := n.host("twin", ctrlproto.Wish{MAC: wished}, ib.MTU4096)
+	narrow, narrowNode := n.host("narrow", ctrlproto.Wish{}, ib.MTU1024)
 	n.run("a duplicate MAC and a small MTU", second)
-	twin.Stop()
-	narrow.Stop()
+	twinNode.stop(twin)
+	narrowNode.stop(narrow)
 
-	access.Stop()
+	accessNode.stop(access)
 	trunk.SetBridging(n.now, false)
 	n.run("a host leaves", second)
 	gw.SetUplink(n.now, false, 9000)

@@ -33,6 +33,13 @@ type node struct {
 	name     string
 	endpoint mactable.Endpoint
 	deaf     bool
+	stopped  bool // it has no more ticks
+}
+
+// stop ends the node's host, which only sends its last packets.
+func (n *node) stop(host *ctrlproto.Host) {
+	host.Stop()
+	n.deaf, n.stopped = true, true
 }
 
 // network runs state machines on a simulated clock, and prints each datagram. It
@@ -66,7 +73,7 @@ func (n *network) run(step string, length time.Duration) {
 	codec := ctrlproto.NewCodec(networkName, keys)
 	for end := n.now + length; n.now < end; n.now += time.Millisecond {
 		for _, sender := range n.nodes {
-			if n.now >= sender.Deadline() {
+			if !sender.stopped && n.now >= sender.Deadline() {
 				sender.Tick(n.now)
 			}
 			for _, envelope := range sender.Take().Packets {
