@@ -1,8 +1,10 @@
 package settings
 
 import (
+	"bytes"
 	"crypto/rand"
 	"encoding/base64"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -29,6 +31,9 @@ func (c *Common) Keys() ([]ctrlproto.Key, error) {
 		return nil, fmt.Errorf("read the key file: %w", err)
 	}
 	keys, err := parseKeys(string(text))
+	if err != nil && bytes.Count(text, []byte("\r")) > bytes.Count(text, []byte("\r\n")) {
+		err = errors.New("its lines end in a lone carriage return: save it with LF or CRLF line ends")
+	}
 	if err != nil {
 		return nil, fmt.Errorf("key file %s: %w", c.KeyFile, err)
 	}

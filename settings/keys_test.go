@@ -46,7 +46,8 @@ func TestKeyFilesAsEditorsSaveThem(t *testing.T) {
 func TestBadKeyFilesAreRefusedAndNotQuoted(t *testing.T) {
 	key := NewKey()
 	for text, want := range map[string]string{
-		"# empty\n":                             "0 keys",
+		"# new\r" + key + "\r":                  "carriage return",
+		"# empty\r\n":                           "0 keys",
 		key + "\n" + key[:40]:                   "line 2",
 		key + "\n" + NewKey() + "\n" + NewKey(): "3 keys",
 		key + strings.Repeat("\n", 64<<10):      "64 KiB",

@@ -162,3 +162,12 @@ func BenchmarkCheckConfig(b *testing.B) {
 		})
 	}
 }
+
+func TestLoneCarriageReturnsAreNamed(t *testing.T) {
+	for text, want := range map[string]bool{"# a\rmtu = 1500\r": true, "mtu = 1500\rsl = 1\r": true, "mtu =\r\n": false} {
+		got := command(t, hostRole, "check-config", configFile(t, text))
+		if got.status != exitFailure || strings.Contains(got.stderr, "LF or CRLF") != want {
+			t.Errorf("%q: %+v", text, got)
+		}
+	}
+}

@@ -84,6 +84,9 @@ func (d *Document) explain(syntax *unstable.ParserError) error {
 	if r, size := utf8.DecodeRune(d.text[offset:]); size > 1 { // pasted from a page or a word processor
 		why = fmt.Sprintf("%#U cannot be here; retype it as a plain space, quote or hyphen", r)
 	}
+	if bytes.HasPrefix(d.text[offset:], []byte("\r")) && !bytes.HasPrefix(d.text[offset:], []byte("\r\n")) {
+		why = "a line ends in a lone carriage return; save the file with LF or CRLF line ends"
+	}
 	return d.fault(uint32(offset)+1, errors.New("this is not TOML: "+why))
 }
 
