@@ -21,9 +21,7 @@ func must(t *testing.T, err error) {
 	}
 }
 
-// A file that check-config passes must start a daemon that attaches to its port.
-// One that it refuses must stop run with the same words.
-func TestCheckConfigAndRunAgree(t *testing.T) {
+func TestPrograms(t *testing.T) {
 	testenv.Root(t)
 	testenv.Programs(t, "ip")
 	binaries, err := lab.Build(t.TempDir())
@@ -31,7 +29,25 @@ func TestCheckConfigAndRunAgree(t *testing.T) {
 	l, err := lab.New(binaries)
 	must(t, err)
 	t.Cleanup(func() { must(t, l.Close()) })
+	t.Run("CheckConfigAndRunAgree", func(t *testing.T) { testCheckConfigAndRunAgree(t, l) })
+	t.Run("DaemonOutlivesTheReaderOfItsLog", func(t *testing.T) { testDaemonOutlivesTheReaderOfItsLog(t, l) })
+}
 
+func testDaemonOutlivesTheReaderOfItsLog(t *testing.T, l *lab.Lab) {
+	reader, log, err := os.Pipe()
+	must(t, err)
+	must(t, reader.Close())
+	d := l.LAN.Daemon(admin.GatewayRole, "unread", "--tap", "unread")
+	run := d.Command(append([]string{d.Binary, "run"}, d.Flags...)...)
+	run.Stderr = log
+	d.Process, err = l.Start(run)
+	must(t, errors.Join(err, log.Close()))
+	must(t, errors.Join(d.Await(admin.Forwarding), d.Stop()))
+}
+
+// A file that check-config passes must start a daemon that attaches to its port.
+// One that it refuses must stop run with the same words.
+func testCheckConfigAndRunAgree(t *testing.T, l *lab.Lab) {
 	const gateway, host, valid = admin.GatewayRole, admin.HostRole, ""
 	for i, c := range []struct{ program, text, faultyKey string }{
 		{host, `name = "é0"`, "name"},

@@ -181,3 +181,21 @@ func TestWatchdogIsFedOnlyWhileTheDaemonAnswers(t *testing.T) {
 		t.Errorf("the last word was %q", message)
 	}
 }
+
+func TestStatusShowsTheFirstFaultOrElseTheFirstNote(t *testing.T) {
+	well, fault := admin.Health{State: admin.Forwarding}, admin.Health{State: admin.Joining}
+	note := func(text string) admin.Health { return admin.Health{State: admin.Forwarding, Detail: text} }
+	for want, healths := range map[admin.Health][]admin.Health{
+		note("first"): {well, note("first"), note("second"), well},
+		fault:         {note("first"), fault, well},
+	} {
+		host := &admintest.Host{}
+		for _, health := range healths {
+			host.Links = append(host.Links, admin.Interface{Health: health})
+		}
+		status, err := admin.NewClient(admin.HostRole, admintest.Serve(t, admin.HostRole, host).Socket).Status(t.Context())
+		if err != nil || status.Health != want {
+			t.Errorf("got %+v, %v; want %+v", status.Health, err, want)
+		}
+	}
+}

@@ -15,6 +15,7 @@ import (
 	"eoib/internal/admin"
 	"eoib/internal/admin/admintest"
 	"eoib/internal/testenv"
+	"eoib/internal/unixsock"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -63,6 +64,9 @@ func TestSocketIsNeverAbstract(t *testing.T) {
 	must(t, err)
 	_, err = os.Stat("@admin")
 	must(t, err)
+	conn, err := unixsock.Dial(t.Context(), "@admin")
+	must(t, err)
+	must(t, conn.Close())
 }
 
 func TestStaleSocketIsReplaced(t *testing.T) {

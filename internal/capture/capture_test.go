@@ -3,6 +3,7 @@ package capture
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -11,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/gopacket"
 	"github.com/google/gopacket/layers"
@@ -223,6 +225,39 @@ func TestNextRecordCountsTheLost(t *testing.T) {
 		if r, err := parseRecord(taken.records[0].marshal(nil)); err != nil || r.lost != want {
 			t.Errorf("the loss counter is %d, %v; want %d", r.lost, err, want)
 		}
+	}
+}
+
+func TestRecordTimeIsInBinaryFractionsOfASecond(t *testing.T) {
+	r := record{time: time.Unix(7, 750_000_000)}
+	if got := binary.LittleEndian.Uint64(r.marshal(nil)); got != 0x7_C000_0000 {
+		t.Errorf("7.75 s is written as %#x", got)
+	}
+}
+
+func TestCancelledStreamStopsRecordingThoughItsReaderIsStuck(t *testing.T) {
+	var tap Tap
+	ctx, cancel := context.WithCancel(t.Context())
+	finish := stream(ctx, t, &tap, 0)
+	cancel()
+	testenv.Eventually(t, func() error {
+		if tap.backlogs.Load() != nil {
+			return errors.New("the tap still records")
+		}
+		return nil
+	})
+	finish()
+}
+
+func TestFileCannotAskForAHugeBuffer(t *testing.T) {
+	const snapLenAt, firstLengthsAt, huge = 16, 32, 1 << 20
+	file := sample(t)
+	for _, at := range []int{snapLenAt, firstLengthsAt, firstLengthsAt + 4} {
+		binary.LittleEndian.PutUint32(file[at:], huge)
+	}
+	// Only a reader that made the buffer goes on to find that the file is too short.
+	if err := Print(bytes.NewReader(file), io.Discard, nil); err == nil || errors.Is(err, io.ErrUnexpectedEOF) {
+		t.Errorf("got %v, want the length refused", err)
 	}
 }
 

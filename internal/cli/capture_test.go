@@ -75,6 +75,10 @@ func TestCaptureStopsAtItsCount(t *testing.T) {
 	if info, err := os.Stat(path); err != nil || info.Mode().Perm() != 0o600 {
 		t.Errorf("%v, %v", info, err)
 	}
+
+	three("-w", writeFile(t, path, strings.Repeat("a longer file", len(pcap))))
+	again, _ := os.ReadFile(path)
+	wantEqual(t, len(again), len(pcap))
 }
 
 func TestInterruptedCaptureAccountsForEveryPacket(t *testing.T) {
@@ -94,5 +98,18 @@ func TestInterruptedCaptureAccountsForEveryPacket(t *testing.T) {
 	})
 	if want := fmt.Sprintf("eoibhost: %d packets came too fast", burst-kept); kept == 0 || !strings.HasPrefix(stderr.String(), want) {
 		t.Errorf("kept %d, and was told %q", kept, &stderr)
+	}
+}
+
+func TestPcapIsNotWrittenToATerminal(t *testing.T) {
+	terminal, err := os.OpenFile("/dev/ptmx", os.O_WRONLY, 0)
+	if err != nil {
+		testenv.Missing(t, "a pseudo-terminal")
+	}
+	defer terminal.Close() //nolint:errcheck // nothing was written
+	var stderr bytes.Buffer
+	status := execute(t.Context(), hostRole, []string{"capture", "-w", "-", "--admin", admintest.SocketPath(t)}, terminal, &stderr)
+	if status != exitFailure || !strings.Contains(stderr.String(), "not for a terminal") {
+		t.Errorf("status %d: %s", status, &stderr)
 	}
 }

@@ -129,3 +129,11 @@ func TestDoctorFailsIfACheckDoes(t *testing.T) {
 		t.Errorf("%+v: %v", got, err)
 	}
 }
+
+func TestPingSummary(t *testing.T) {
+	var trips roundTrips
+	for _, trip := range []admin.Seconds{2, 1, 4, 3} {
+		trips.add(trip)
+	}
+	wantEqual(t, trips, roundTrips{count: 4, least: 1, most: 4, sum: 10})
+}

@@ -57,3 +57,15 @@ func TestStatusShowsNoLIDsOnRoCE(t *testing.T) {
 		t.Error(screen)
 	}
 }
+
+func TestCounterThatFellHasNoRate(t *testing.T) {
+	before := admin.Status{Uptime: 1, Interfaces: []admin.Interface{admintest.VNIC("eoib0")}}
+	restarted := admin.Status{Uptime: 2, Interfaces: []admin.Interface{{Name: "eoib0"}}}
+	if screen := strings.Join(Status(restarted, before), "\n"); strings.Count(screen, "  0 bit/s, 0 frames/s") != 2 {
+		t.Error(screen)
+	}
+}
+
+func TestCellCannotAddARowOrAColumn(t *testing.T) {
+	wantEqual(t, strings.Join(Columns([][]string{{"a\tb\n", "1"}, {"c", "2"}}), "|"), `a\u0009b\u000a  1|c               2`)
+}
