@@ -16,6 +16,7 @@ import (
 type Config struct {
 	Uplink    string             `toml:"uplink" placeholder:"IFACE" help:"Existing interface to bridge to, through a promiscuous packet socket."`
 	TAP       string             `toml:"tap" name:"tap" placeholder:"NAME" help:"TAP to make or adopt as the uplink, for a bridge of yours."`
+	WatchLink string             `toml:"watch-link" name:"watch-link" placeholder:"IFACE" help:"With --tap: the uplink counts as up only while this interface is up and has carrier."`
 	Name      string             `toml:"name" placeholder:"NAME" help:"Name of this gateway. Default: the host name."`
 	Priority  ctrlproto.Priority `toml:"priority" placeholder:"P" help:"Hosts pick the highest, and spread among equals. Default: 100."`
 	Allow     []Allow            `toml:"allow" placeholder:"any|GUID" help:"Admit this port, or any. Default: nobody, or with a key and no [[host]] whoever holds it."`
@@ -70,6 +71,12 @@ func (c *Config) Check() error {
 		return fault("tap", settings.CheckInterfaceName(c.TAP))
 	case c.Uplink != "" && ifname.Check(c.Uplink) != nil:
 		return fault("uplink", ifname.Check(c.Uplink))
+	case c.WatchLink != "" && c.TAP == "":
+		return fault("watch-link", errors.New("it works only with tap: give --tap NAME, or leave it out"))
+	case c.WatchLink != "" && c.WatchLink == c.TAP:
+		return fault("watch-link", errors.New("it names the gateway's own TAP: name the interface that has the cable to the LAN"))
+	case c.WatchLink != "" && ifname.Check(c.WatchLink) != nil:
+		return fault("watch-link", ifname.Check(c.WatchLink))
 	case c.FabricMTU != 0 && !c.FabricMTU.IsUsable():
 		return fault("fabric-mtu", fmt.Errorf("%d is not 1024, 2048 or 4096", c.FabricMTU))
 	case c.Fabric.SimMTU != 0 && c.FabricMTU > c.Fabric.SimMTU:

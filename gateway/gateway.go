@@ -23,6 +23,7 @@ import (
 type daemon struct {
 	config  Config
 	uplink  ethport.Port
+	watched *ethport.CarrierWatch // nil without watch-link
 	iface   *wiring.Interface
 	capture capture.Tap
 	exit    context.CancelFunc
@@ -66,6 +67,12 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	defer d.uplink.Close() //nolint:errcheck // the kernel frees it either way
+	if config.WatchLink != "" {
+		if d.watched, err = ethport.WatchCarrier(config.WatchLink); err != nil {
+			return err
+		}
+		defer d.watched.Close()
+	}
 	d.iface, err = wiring.NewInterface(wiring.Config{
 		Common: config.Common, Keys: d.keys, Ethernet: d.uplink, Capture: &d.capture, ControlDepths: []int{controlDepth, controlDepth},
 	})
@@ -120,6 +127,8 @@ func (d *daemon) watch(stop, life context.Context) {
 			}
 			return
 		case <-d.uplink.Changed():
+			d.readUplink()
+		case <-d.watchedLinkChanged():
 			d.readUplink()
 		case config, open := <-reloads:
 			if open {

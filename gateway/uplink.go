@@ -52,10 +52,13 @@ func (d *daemon) readUplink() {
 	old := d.link // only this goroutine writes it
 	state := uplinkState{mtu: cmp.Or(d.config.MTU, min(link.MTU, eth.MaxMTU), old.mtu, eth.DefaultMTU)}
 	state.mtu = max(state.mtu, eth.MinMTU)
-	if err != nil {
+	switch {
+	case err != nil:
 		state.trouble = err.Error()
-	} else if !link.Up {
+	case !link.Up:
 		state.trouble = fmt.Sprintf("uplink %s is down: check its cable, or run ip link set %[1]s up", link.Name)
+	case d.watched != nil:
+		state.trouble = d.watchedLinkTrouble()
 	}
 	if state == old {
 		return
@@ -72,4 +75,26 @@ func (d *daemon) readUplink() {
 	defer d.mu.Unlock()
 	d.link = state
 	d.tellMachine(func(e *epoch, now time.Duration) { e.machine.SetUplink(now, state.trouble == "", state.mtu) })
+}
+
+// watchedLinkChanged never signals if no link is watched.
+func (d *daemon) watchedLinkChanged() <-chan struct{} {
+	if d.watched == nil {
+		return nil
+	}
+	return d.watched.Changed()
+}
+
+// watchedLinkTrouble says why the watched link does not count as up, or nothing.
+func (d *daemon) watchedLinkTrouble() string {
+	name := d.config.WatchLink
+	switch up, err := d.watched.Up(); {
+	case errors.Is(err, ethport.ErrGone):
+		return fmt.Sprintf("watched link %s does not exist: create it, or correct watch-link", name)
+	case err != nil:
+		return fmt.Sprintf("look at watched link %s: %v", name, err)
+	case !up:
+		return fmt.Sprintf("watched link %s is down: check its cable, or run ip link set %[1]s up", name)
+	}
+	return ""
 }
