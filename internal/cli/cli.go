@@ -3,6 +3,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -46,6 +47,9 @@ const (
 // errReported is returned by a command that has printed its own error.
 var errReported = errors.New("failed")
 
+// errAnswered ends the parsing of a command line that a flag has answered.
+var errAnswered = errors.New("nothing is left to do")
+
 // Main runs the process's command line, and exits.
 func Main[C any, P Config[C]](role Role[C]) {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
@@ -64,6 +68,9 @@ func execute[C any, P Config[C]](ctx context.Context, role Role[C], args []strin
 		printError = t.printErrorOrGiveUp
 	}
 	line, err := parser.Parse(args)
+	if errors.Is(err, errAnswered) {
+		return 0
+	}
 	if err != nil {
 		printError(fmt.Errorf("%w (see %s --help)", err, role.Name))
 		return exitUsage
@@ -100,7 +107,18 @@ func grammar[C any, P Config[C]](role Role[C], extra ...kong.Option) *kong.Kong 
 		kong.DynamicCommand("doctor", "Check the port and the machine, with a cure for each failure.", "", &doctorCommand{}),
 		kong.DynamicCommand("check-config", "Check a config file and its key file.", "", &checkConfigCommand[C, P]{role: role}),
 		kong.DynamicCommand("version", "Print the version.", "", &versionCommand{}))
-	return kong.Must(&struct{}{}, append(options, extra...)...)
+	return kong.Must(&globalFlags{}, append(options, extra...)...)
+}
+
+type globalFlags struct {
+	Version versionFlag `help:"Print the version."`
+}
+
+type versionFlag bool
+
+// BeforeReset is the first hook that kong calls, before it asks for a command.
+func (versionFlag) BeforeReset(t *terminal) error {
+	return cmp.Or(versionCommand{}.Run(t), errAnswered)
 }
 
 type versionCommand struct{}

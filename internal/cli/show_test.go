@@ -137,3 +137,10 @@ func TestPingSummary(t *testing.T) {
 	}
 	wantEqual(t, trips, roundTrips{count: 4, least: 1, most: 4, sum: 10})
 }
+
+func TestVersionIsAFlagAndACommand(t *testing.T) {
+	for _, line := range []string{"version", "--version", "run --version"} {
+		wantEqual(t, command(t, gatewayRole, strings.Fields(line)...), outcome{0, "eoibgw " + admin.Version() + "\n", ""})
+		wantEqual(t, command(t, hostRole, strings.Fields(line)...), outcome{0, "eoibhost " + admin.Version() + "\n", ""})
+	}
+}

@@ -75,6 +75,7 @@ func TestCompletion(t *testing.T) {
 			generate(t)
 			for line, want := range map[string]string{
 				"eoibgw dr":                      "drain",
+				"eoibgw --ver":                   "--version",
 				"eoibgw run --up":                "--uplink",
 				"eoibgw status --up":             "",
 				"eoibgw run --config eoibg":      "eoibgw.8",
