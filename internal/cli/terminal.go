@@ -7,6 +7,9 @@ import (
 	"strings"
 	"time"
 
+	"go.uber.org/zap/zapcore"
+
+	"eoib/internal/daemonlog"
 	"eoib/internal/printable"
 )
 
@@ -20,12 +23,16 @@ type terminal struct {
 	stdout, stderr io.Writer
 }
 
-func (t *terminal) printError(err error) {
-	text := []rune(err.Error())
+func (t *terminal) printError(err error) { t.complain(zapcore.ErrorLevel, err.Error()) }
+
+func (t *terminal) printWarning(err error) { t.complain(zapcore.WarnLevel, "warning: "+err.Error()) }
+
+func (t *terminal) complain(level zapcore.Level, message string) {
+	text := []rune(message)
 	if len(text) > maxErrorLen {
 		text = []rune(string(text[:maxErrorLen/2]) + "..." + string(text[len(text)-maxErrorLen/2:]))
 	}
-	fmt.Fprintf(t.stderr, "%s: %s\n", t.role, printable.Escape(string(text)))
+	fmt.Fprintf(t.stderr, "%s%s: %s\n", daemonlog.Prefix(t.stderr, level), t.role, printable.Escape(string(text)))
 }
 
 // printErrorOrGiveUp is printError for a daemon, which must exit even if its standard

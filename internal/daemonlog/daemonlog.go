@@ -62,16 +62,25 @@ func (l *Level) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// New returns a logger whose level may be changed while it is in use.
+// New returns a logger whose level may be changed while it is in use. For systemd's
+// journal, which adds the time itself, each line has a priority, and text has no time.
+// JSON keeps its time, for the programs that read it.
 func New(to io.Writer, format Format, level zap.AtomicLevel) *zap.Logger {
 	config := zapcore.EncoderConfig{
 		TimeKey: "time", LevelKey: "level", NameKey: "logger", MessageKey: "message", ConsoleSeparator: " ",
 		EncodeTime:  zapcore.TimeEncoderOfLayout("2006-01-02T15:04:05.000Z07:00"),
 		EncodeLevel: zapcore.LowercaseLevelEncoder, EncodeDuration: zapcore.StringDurationEncoder,
 	}
+	toJournal := isJournal(to)
+	if toJournal && format == Text {
+		config.TimeKey = zapcore.OmitKey
+	}
 	encoder := zapcore.NewConsoleEncoder(config)
 	if format == JSON {
 		encoder = zapcore.NewJSONEncoder(config)
+	}
+	if toJournal {
+		encoder = journalEncoder{encoder}
 	}
 	core := zapcore.NewCore(encoder, zapcore.Lock(zapcore.AddSync(oneLine{to})), level)
 	return zap.New(zapcore.NewSamplerWithOptions(core, sampleWindow, sampleFirst, sampleEvery))
