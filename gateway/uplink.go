@@ -15,12 +15,13 @@ import (
 type uplinkState struct {
 	trouble string // empty while it is up
 	mtu     eth.MTU
+	bridge  string // that the uplink is a port of
 }
 
 func (d *daemon) uplinkName() string { return cmp.Or(d.config.Uplink, d.config.TAP) }
 
 func openUplink(c *Config) (ethport.Port, error) {
-	config := ethport.Config{Queues: c.Queues, Offload: c.Offload, Warn: func(err error) { c.Log.Warn("uplink", zap.Error(err)) }}
+	config := ethport.Config{Queues: c.Queues, Offload: c.Offload, Persist: c.Persist, Warn: func(err error) { c.Log.Warn("uplink", zap.Error(err)) }}
 	if c.Uplink != "" {
 		return ethport.OpenUplink(c.Uplink, config)
 	}
@@ -51,7 +52,7 @@ func (d *daemon) readUplink() {
 	}
 	old := d.link // only this goroutine writes it
 	state := uplinkState{mtu: cmp.Or(d.config.MTU, min(link.MTU, eth.MaxMTU), old.mtu, eth.DefaultMTU)}
-	state.mtu = max(state.mtu, eth.MinMTU)
+	state.mtu, state.bridge = max(state.mtu, eth.MinMTU), link.Bridge
 	switch {
 	case err != nil:
 		state.trouble = err.Error()
@@ -63,7 +64,12 @@ func (d *daemon) readUplink() {
 	if state == old {
 		return
 	}
+	if state.bridge != "" && state.bridge != old.bridge {
+		d.config.Log.Warn("the uplink is a port of a bridge, so hosts cannot reach this machine or the bridge's other ports: use --tap in place of --uplink, and add that TAP to the bridge",
+			zap.String("uplink", link.Name), zap.String("bridge", state.bridge))
+	}
 	switch log := d.config.Log; {
+	case state.trouble == old.trouble && state.mtu == old.mtu:
 	case state.trouble != "":
 		log.Warn("uplink is down", zap.String("why", state.trouble))
 	case link.MTU < state.mtu:

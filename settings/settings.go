@@ -38,6 +38,7 @@ type Common struct {
 	GIDIndex   *uint8            `toml:"gid-index" name:"gid-index" placeholder:"N" help:"Entry of the port's GID table. Default: on InfiniBand the first, on RoCE the v2 one for IPv4."`
 	Queues     int               `toml:"queues" placeholder:"N" help:"Forwarding threads, up to 16. Default: half the CPUs, at most 4."`
 	Offload    bool              `toml:"offload" help:"Use segmentation and checksum offloads on a TAP. Default: true."`
+	Persist    bool              `toml:"persist" help:"Leave a TAP that the daemon made in place when it ends, so that its addresses, bridge and macvlans survive a restart."`
 	BusyPoll   Duration          `toml:"busy-poll" placeholder:"TIME" help:"Keep polling this long after the last frame, trading CPU for latency. Default: 0s."`
 	CPUs       []uint16          `toml:"cpus" name:"cpus" placeholder:"CPU" help:"Pin the forwarding threads to these CPUs, in turn."`
 	Admin      string            `toml:"admin" placeholder:"SOCKET" help:"Socket for status and the other commands. Default: one under /run/eoib."`

@@ -37,7 +37,8 @@ func Run(ctx context.Context, config Config) error {
 	if err != nil {
 		return err
 	}
-	server, err := admin.Listen(admin.Options{Role: "eoibhost", Socket: config.Admin, Metrics: config.Metrics, Log: config.Log})
+	ready := make(chan struct{})
+	server, err := admin.Listen(admin.Options{Role: "eoibhost", Socket: config.Admin, Metrics: config.Metrics, Log: config.Log, Ready: ready})
 	if err != nil {
 		return err
 	}
@@ -54,6 +55,12 @@ func Run(ctx context.Context, config Config) error {
 		tasks.Go(func() error { return n.run(ctx) })
 	}
 	tasks.Go(func() error { return server.Serve(ctx, a) })
+	tasks.Go(func() error {
+		if a.awaitReady(ctx, a.nics) {
+			close(ready)
+		}
+		return nil
+	})
 	a.followReloads(ctx)
 	return tasks.Wait()
 }

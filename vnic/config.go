@@ -19,6 +19,8 @@ type Config struct {
 	Hostname string            `toml:"hostname" placeholder:"NAME" help:"Name to give the gateway. Default: the host name."`
 	Ageing   settings.Duration `toml:"ageing" placeholder:"TIME" help:"Withdraw a guest's MAC after it was quiet this long. Default: 5m."`
 
+	ReadyTimeout settings.Duration `toml:"ready-timeout" placeholder:"TIME" help:"Under systemd, how long the boot may wait for every vNIC to have its MAC and carrier. Default: 30s."`
+
 	CarrierFollowsGateway bool `toml:"carrier-follows-gateway" help:"Drop carrier while the gateway is lost or has no uplink, so that a bond fails over."`
 
 	settings.Common `embed:""`
@@ -49,7 +51,10 @@ func (s *Spec) UnmarshalText(text []byte) error {
 // the one active port.
 func DefaultConfig() Config {
 	name, _ := os.Hostname() // Check asks for a name if there is none
-	return Config{Common: settings.Default(), VNICs: []Spec{{Name: "eoib0"}}, Hostname: name, Ageing: settings.Duration(5 * time.Minute)}
+	return Config{
+		Common: settings.Default(), VNICs: []Spec{{Name: "eoib0"}}, Hostname: name,
+		Ageing: settings.Duration(5 * time.Minute), ReadyTimeout: settings.Duration(30 * time.Second),
+	}
 }
 
 // Check returns the first fault, as a *settings.Error. It opens no file and no device.
@@ -67,6 +72,8 @@ func (c *Config) Check() error {
 		return &settings.Error{Key: "mac", Err: fmt.Errorf("there are %d MACs for %d vNICs", len(c.MACs), len(c.VNICs))}
 	case time.Duration(c.Ageing) < time.Second:
 		return &settings.Error{Key: "ageing", Err: errors.New("it must be at least 1s")}
+	case c.ReadyTimeout < 0:
+		return &settings.Error{Key: "ready-timeout", Err: errors.New("it cannot be negative")}
 	}
 	for i, spec := range c.VNICs {
 		err := settings.CheckInterfaceName(spec.Name)

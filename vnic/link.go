@@ -3,12 +3,14 @@ package vnic
 import (
 	"cmp"
 	"context"
+	"sync"
 	"time"
 
 	"go.uber.org/zap"
 
 	"eoib/ctrlproto"
 	"eoib/eth"
+	"eoib/ib"
 	"eoib/internal/ethport"
 )
 
@@ -22,12 +24,22 @@ type linkKeeper struct {
 	granted ctrlproto.Wish // the last wish that the gateway met
 	on      bool           // the carrier
 	mbps    uint32
+	// assigned is set once the TAP has had a MAC from a gateway, in this run or an earlier one.
+	assigned bool
+	settle   func()
 }
+
+// portPoll paces the looks at a port whose GUID is not known yet.
+const portPoll = 250 * time.Millisecond
 
 func (n *nic) keepLink(ctx context.Context) {
 	k := linkKeeper{nic: n, wanted: n.wish, granted: n.wish} // only this goroutine writes n.wish
+	k.assigned, k.settle = n.tap.HadAssignedMAC(), sync.OnceFunc(func() { close(n.settled) })
 	for {
 		var retry <-chan time.Time
+		if n.portGUID() == 0 {
+			retry = time.After(portPoll)
+		}
 		if err := k.look(); err != nil {
 			n.log.Warn("cannot set up the interface", zap.Error(err))
 			retry = time.After(time.Second)
@@ -46,25 +58,46 @@ func (k *linkKeeper) look() error {
 	link, renewed, err := k.iface.Link()
 	if renewed {
 		k.log.Warn("the interface was deleted, and is made anew")
-		k.known, k.on, k.mbps = ctrlproto.Wish{}, false, 0
+		k.known, k.on, k.mbps, k.assigned = ctrlproto.Wish{}, false, 0, false
 	}
 	if err != nil {
 		return err
 	}
 	k.noteWishes(link)
 	s := k.tellLink(k.wanted, link.Bridging)
-	target := ctrlproto.Wish{MAC: cmp.Or(k.wanted.MAC, link.MAC), MTU: link.MTU}
+	target := ctrlproto.Wish{MAC: cmp.Or(k.wanted.MAC, k.expectedMAC(), link.MAC), MTU: link.MTU}
 	answered := s.joined() && s.Wish == k.wanted
 	if answered {
 		target = ctrlproto.Wish{MAC: s.Member.MAC, MTU: s.Terms.MTU}
 		k.noteAnswer(target)
+		k.assigned = true
 	} else if s.joined() {
 		target.MAC = link.MAC
 	}
 	if err := k.set(target); err != nil {
 		return err
 	}
-	return k.setSpeedAndCarrier(s, answered)
+	if err := k.setSpeedAndCarrier(s, answered); err != nil {
+		return err
+	}
+	if k.hasSettled(s, answered) {
+		k.settle()
+	}
+	return nil
+}
+
+// portGUID is 0 while the GUID is not known.
+func (n *nic) portGUID() ib.GUID { return n.iface.Port().Report().Attrs.GID.GUID() }
+
+// expectedMAC returns the MAC that a gateway will assign unless its policy has another, so
+// that a DHCP client that starts early never sees the kernel's random one. It is zero
+// if that is not known, or if the TAP already has a gateway's answer.
+func (k *linkKeeper) expectedMAC() eth.MAC {
+	guid := k.portGUID()
+	if guid == 0 || k.assigned {
+		return eth.MAC{}
+	}
+	return k.config.Network.MAC(guid, k.name)
 }
 
 // tellLink gives the machine what the TAP asks for, and returns the vNIC's status.
@@ -108,7 +141,11 @@ func (k *linkKeeper) noteAnswer(answer ctrlproto.Wish) {
 
 func (k *linkKeeper) set(target ctrlproto.Wish) error {
 	if target.MAC != k.known.MAC {
-		if err := k.tap.SetMAC(target.MAC); err != nil {
+		setMAC := k.tap.AssignMAC
+		if target.MAC == k.wanted.MAC && target.MAC != k.configuredMAC {
+			setMAC = k.tap.SetMAC // it is the operator's, and must still be in a later run
+		}
+		if err := setMAC(target.MAC); err != nil {
 			return err
 		}
 		k.known.MAC = target.MAC

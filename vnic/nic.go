@@ -1,6 +1,7 @@
 package vnic
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	"go.uber.org/zap"
 
 	"eoib/ctrlproto"
+	"eoib/eth"
 	"eoib/internal/admin/describe"
 	"eoib/internal/ethport"
 	"eoib/internal/wiring"
@@ -20,14 +22,17 @@ const controlDepth = 256
 
 // nic is one vNIC: a TAP, and its attachment to a port.
 type nic struct {
-	name       string
-	config     *Config
-	log        *zap.Logger
-	tap        *ethport.TAP
-	iface      *wiring.Interface
-	forwarding forwarding
+	name          string
+	configuredMAC eth.MAC // zero if the settings have none
+	config        *Config
+	log           *zap.Logger
+	tap           *ethport.TAP
+	iface         *wiring.Interface
+	forwarding    forwarding
 	// statusChanged tells the link keeper that the TAP may need setting.
 	statusChanged chan struct{}
+	// settled is closed once a boot need not wait for the vNIC.
+	settled chan struct{}
 
 	// mu also guards the attachment's machine. Nothing that can block is done under it.
 	mu       sync.Mutex
@@ -54,18 +59,22 @@ func (a *agent) open(i int, keys []ctrlproto.Key) (*nic, error) {
 		common.Fabric = *spec.Fabric
 	}
 	common.Log = common.Log.With(zap.String("vnic", spec.Name))
-	n := &nic{name: spec.Name, config: &a.config, log: common.Log, statusChanged: make(chan struct{}, 1), echoes: map[ctrlproto.Nonce]chan<- time.Time{}}
+	n := &nic{
+		name: spec.Name, config: &a.config, log: common.Log,
+		statusChanged: make(chan struct{}, 1), settled: make(chan struct{}), echoes: map[ctrlproto.Nonce]chan<- time.Time{},
+	}
 	var err error
-	n.tap, err = ethport.OpenTAP(spec.Name, ethport.Config{Queues: common.Queues, Offload: common.Offload, Warn: func(err error) { n.log.Warn("TAP", zap.Error(err)) }})
+	n.tap, err = ethport.OpenTAP(spec.Name, ethport.Config{
+		Queues: common.Queues, Offload: common.Offload, Persist: common.Persist, Warn: func(err error) { n.log.Warn("TAP", zap.Error(err)) },
+	})
 	if err != nil {
 		return nil, err
 	}
-	n.wish.MTU = common.MTU
 	if i < len(a.config.MACs) {
-		n.wish.MAC = a.config.MACs[i]
-	} else if mac, chosen := n.tap.ChosenMAC(); chosen {
-		n.wish.MAC = mac
+		n.configuredMAC = a.config.MACs[i]
 	}
+	chosenMAC, _ := n.tap.ChosenMAC()
+	n.wish = ctrlproto.Wish{MAC: cmp.Or(n.configuredMAC, chosenMAC), MTU: common.MTU}
 	common.CPUs = startingAt(common.CPUs, a.threads)
 	a.threads += len(n.tap.Queues())
 	n.iface, err = wiring.NewInterface(wiring.Config{Common: common, Keys: keys, Ethernet: n.tap, Capture: &a.capture, ControlDepths: []int{controlDepth}})

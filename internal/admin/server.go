@@ -36,12 +36,15 @@ type Options struct {
 	Socket  string // empty means /run/eoib/ROLE.sock
 	Metrics string // a TCP address; empty means none
 	Log     *zap.Logger
+	// Ready is closed when systemd may start what comes after the daemon. Nil means at once.
+	Ready <-chan struct{}
 }
 
 // Server answers for one daemon.
 type Server struct {
 	role    string
 	log     *zap.Logger
+	ready   <-chan struct{}
 	started time.Time
 	socket  net.Listener // nil if the default path could not be had
 	metrics net.Listener // nil unless asked for
@@ -54,7 +57,7 @@ func socketPath(role, socket string) string {
 // Listen binds the socket and the metrics address. Failing to get the default
 // socket is only a warning: daemons in several network namespaces share /run.
 func Listen(o Options) (*Server, error) {
-	s := &Server{role: o.Role, log: o.Log, started: time.Now()}
+	s := &Server{role: o.Role, log: o.Log, ready: o.Ready, started: time.Now()}
 	path := socketPath(o.Role, o.Socket)
 	var err error
 	if s.socket, err = unixsock.Listen(path); err != nil {
@@ -85,8 +88,7 @@ func (s *Server) Serve(ctx context.Context, d Daemon) error {
 		tasks.Go(func() error { return s.serve(ctx, s.metrics, s.monitoring(d)) })
 	}
 	tasks.Go(func() error {
-		// The daemon is ready though it may not forward yet: a boot must not hang on a missing gateway.
-		sdnotify.Run(ctx, s.log, func() string { return s.status(d).line() })
+		sdnotify.Run(ctx, s.log, s.ready, func() string { return s.status(d).line() })
 		<-ctx.Done()
 		return nil
 	})

@@ -73,7 +73,7 @@ func (d *device) open(drv driver, name string, f framing, warn func(error)) (err
 	if err = drv.attach(); err == nil {
 		_, err = d.refresh()
 	}
-	if err != nil {
+	if err != nil && !errors.Is(err, ErrGone) { // Reopen may cure that
 		return errors.Join(err, d.release())
 	}
 	d.watcher.Go(d.watch)

@@ -159,7 +159,7 @@ func TestErrorsNameTheCure(t *testing.T) {
 		want(errorOf(OpenTAP(name, Config{})), cure)
 		want(errorOf(OpenTAP(name, Config{Offload: true})), cure)
 	}
-	want(errorOf(OpenUplink("none0", Config{})), "`ip link` lists")
+	want(mustOpen(t, OpenUplink, "none0", Config{}).Reopen(), "`ip link` lists")
 	want(errorOf(OpenUplink("lo", Config{})), "name an Ethernet interface")
 	for _, name := range []string{"", "a\nb", "tap%d", "../x", "sixteen-letters-"} {
 		wantOfTAP(name, "want 1 to 15")

@@ -40,6 +40,8 @@ type Config struct {
 	// Offload gives a TAP checksum and segmentation offloads. An uplink always
 	// has them, since its interface delivers such frames unasked.
 	Offload bool
+	// Persist makes a TAP outlast Close, if a daemon made it. The operator's always does.
+	Persist bool
 	// Warn, if set, is told of a fault that costs speed. Write may call it.
 	Warn func(error)
 }
@@ -54,6 +56,8 @@ type Link struct {
 	Up bool
 	// Bridging means that the device has a master or is promiscuous.
 	Bridging bool
+	// Bridge names the bridge that an uplink is a port of, if any.
+	Bridge string
 }
 
 // Drops counts frames that came to a port and that Read never returned.

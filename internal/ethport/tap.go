@@ -17,17 +17,20 @@ import (
 type TAP struct {
 	device
 	wanted    int // queues
+	persist   bool
+	found     mark // as it was when the TAP was attached
+	isNew     bool // it was made by this process
 	chosenMAC eth.MAC
 	txDropped uint64 // when last collected
 }
 
 var _ Port = (*TAP)(nil)
 
-// OpenTAP makes the named TAP, which then lasts until Close, or adopts a
-// persistent one, which outlasts it and may allow only one queue. Either way it
-// is up, has no carrier, and reports 10 Gb/s.
+// OpenTAP makes the named TAP, or adopts a persistent one. One that a daemon made, now
+// or earlier, outlasts Close only with cfg.Persist. The operator's always does, and may
+// allow only one queue. Either way it is up, has no carrier, and reports 10 Gb/s.
 func OpenTAP(name string, cfg Config) (*TAP, error) {
-	t, f := &TAP{wanted: max(cfg.Queues, 1)}, plainTAP
+	t, f := &TAP{wanted: max(cfg.Queues, 1), persist: cfg.Persist}, plainTAP
 	if cfg.Offload {
 		f = offloadTAP
 	}
@@ -37,12 +40,34 @@ func OpenTAP(name string, cfg Config) (*TAP, error) {
 	return t, nil
 }
 
-// ChosenMAC returns the MAC that an adopted TAP had, if somebody had set it. It
-// reads /sys, and finds none if that shows another network namespace.
+// ChosenMAC returns the MAC that an adopted TAP had, if the operator had set it. Unless a
+// daemon had set one before, it reads /sys, and finds none if that shows another network namespace.
 func (t *TAP) ChosenMAC() (eth.MAC, bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.chosenMAC, t.chosenMAC.IsStation()
+}
+
+// HadAssignedMAC reports whether an adopted TAP had a MAC from AssignMAC.
+func (t *TAP) HadAssignedMAC() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.found.mac.IsStation() && !t.chosenMAC.IsStation()
+}
+
+// IsNew reports whether this process made the TAP.
+func (t *TAP) IsNew() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.isNew
+}
+
+// DeleteOnClose undoes Config.Persist. The operator's TAP stays.
+func (t *TAP) DeleteOnClose() error {
+	return t.set("persistence", func() error {
+		t.persist = false
+		return t.setPersistence(t.fds[0])
+	})
 }
 
 // SetCarrier tells the kernel whether frames can be forwarded.
@@ -50,7 +75,12 @@ func (t *TAP) SetCarrier(on bool) error {
 	return t.set("carrier", func() error { return setCarrier(t.fds[0], on) })
 }
 
-// SetMAC sets the interface's address.
+// AssignMAC sets an address that a later run does not take for the operator's choice.
+func (t *TAP) AssignMAC(mac eth.MAC) error {
+	return t.setLink("MAC", func(l netlink.Link) error { return setMarkedMAC(l, mark{made: t.found.made, mac: mac}) })
+}
+
+// SetMAC sets the interface's address, as the operator would.
 func (t *TAP) SetMAC(mac eth.MAC) error {
 	return t.setLink("MAC", func(l netlink.Link) error { return netlink.LinkSetHardwareAddr(l, mac[:]) })
 }

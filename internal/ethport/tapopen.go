@@ -31,11 +31,12 @@ func (t *TAP) attach() error {
 	if err != nil {
 		return err
 	}
-	kind := tapKind{multiQueue: t.wanted > 1}
-	t.chosenMAC, t.txDropped = eth.MAC{}, 0
+	// A later run may want more queues, and a TAP cannot be changed to allow them.
+	kind := tapKind{multiQueue: true}
+	t.found, t.isNew, t.chosenMAC, t.txDropped = mark{made: true}, existing == nil, eth.MAC{}, 0
 	if existing != nil {
 		kind = tapKind{multiQueue: existing.Flags&netlink.TUNTAP_MULTI_QUEUE != 0, persistent: true}
-		t.chosenMAC, t.txDropped = chosenMAC(existing), txDropped(existing)
+		t.found, t.chosenMAC, t.txDropped = markOf(existing), chosenMAC(existing), txDropped(existing)
 	}
 	if !kind.multiQueue {
 		if len(t.queues) > 1 {
@@ -77,6 +78,12 @@ func adoptable(name string) (*netlink.Tuntap, error) {
 
 func chosenMAC(l netlink.Link) eth.MAC {
 	link := describe(l, 0)
+	switch assigned := markOf(l).mac; {
+	case assigned == link.MAC:
+		return eth.MAC{}
+	case assigned.IsStation():
+		return link.MAC
+	}
 	read := func(file string) string {
 		b, _ := os.ReadFile(filepath.Join("/sys/class/net", link.Name, file)) // unreadable means unknown
 		return strings.TrimSpace(string(b))
@@ -164,7 +171,24 @@ func (t *TAP) configure(fds []int) error {
 	if err := setSpeed(t.name, defaultSpeed); err != nil {
 		return fmt.Errorf("set its speed: %w", err)
 	}
-	return netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: t.name}})
+	link := &netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: t.name}}
+	if t.isNew {
+		if err := addMark(link, t.found); err != nil {
+			return err
+		}
+	}
+	if err := netlink.LinkSetUp(link); err != nil {
+		return err
+	}
+	return t.setPersistence(fds[0])
+}
+
+// setPersistence leaves the operator's TAP as it is.
+func (t *TAP) setPersistence(fd int) error {
+	if t.found.made && !t.persist {
+		return unix.IoctlSetInt(fd, unix.TUNSETPERSIST, 0)
+	}
+	return unix.IoctlSetInt(fd, unix.TUNSETPERSIST, 1)
 }
 
 // setOffloads sets even the defaults, since a persistent TAP keeps the offloads

@@ -21,7 +21,11 @@ type Uplink struct {
 
 var _ Port = (*Uplink)(nil)
 
-// OpenUplink opens the named Ethernet interface.
+// notYetError says why an interface cannot be attached now, though it may be later.
+type notYetError struct{ error }
+
+// OpenUplink opens the named Ethernet interface. If that is absent, or down on a kernel
+// that then refuses several queues, the port starts as gone, and Reopen says why.
 func OpenUplink(name string, cfg Config) (*Uplink, error) {
 	u := &Uplink{sockets: max(cfg.Queues, 1)}
 	if err := u.open(u, name, packetSocket, cfg.Warn); err != nil {
@@ -30,31 +34,51 @@ func OpenUplink(name string, cfg Config) (*Uplink, error) {
 	return u, nil
 }
 
+// attach gives a port that must start without its interface sockets that are bound to
+// nothing, so that it has queues.
 func (u *Uplink) attach() error {
+	err := u.attachInterface()
+	if u.fds != nil || !errors.As(err, new(notYetError)) {
+		return err
+	}
+	fds, err := u.makeSockets()
+	if err != nil {
+		return err
+	}
+	return u.install(fds, len(fds))
+}
+
+func (u *Uplink) attachInterface() error {
 	link, err := netlink.LinkByName(u.name)
 	switch {
 	case isNotFound(err):
-		return errors.New("no such interface; `ip link` lists those there are")
+		return notYetError{errors.New("no such interface yet; make it, or correct its name: `ip link` lists those there are")}
 	case err != nil:
 		return err
 	case link.Attrs().EncapType != "ether":
 		return fmt.Errorf("its type is %s; name an Ethernet interface", link.Attrs().EncapType)
 	}
-
-	var fds []int
-	for range u.sockets {
-		fd, err := unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
-		if err != nil {
-			closeAll(fds...)
-			return fmt.Errorf("make a packet socket: %w; run as root, or grant CAP_NET_RAW and allow AF_PACKET", err)
-		}
-		fds = append(fds, fd)
+	fds, err := u.makeSockets()
+	if err != nil {
+		return err
 	}
 	if err := u.start(fds, link.Attrs().Index); err != nil {
 		closeAll(fds...)
 		return err
 	}
 	return u.install(fds, len(fds))
+}
+
+func (u *Uplink) makeSockets() (fds []int, err error) {
+	for range u.sockets {
+		fd, err := unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+		if err != nil {
+			closeAll(fds...)
+			return nil, fmt.Errorf("make a packet socket: %w; run as root, or grant CAP_NET_RAW and allow AF_PACKET", err)
+		}
+		fds = append(fds, fd)
+	}
+	return fds, nil
 }
 
 // start sets the sockets up. Made with no protocol, they receive nothing until they
@@ -74,8 +98,11 @@ func (u *Uplink) start(fds []int, index int) error {
 		}
 	}
 	if len(fds) > 1 {
-		if err := fanOut(fds); err != nil {
-			return fmt.Errorf("spread it over %d queues: %w; bring it up first, or use one queue", len(fds), err)
+		switch err := fanOut(fds); {
+		case errors.Is(err, unix.EINVAL):
+			return notYetError{fmt.Errorf("this kernel spreads only an interface that is up over %d queues; run ip link set %s up", len(fds), u.name)}
+		case err != nil:
+			return fmt.Errorf("spread it over %d queues: %w; use one queue", len(fds), err)
 		}
 	}
 	for _, fd := range fds {
@@ -175,12 +202,25 @@ func (u *Uplink) inspect() (link Link, needsPolling bool, err error) {
 			return err
 		}
 		link = describe(l, unix.IFF_UP|unix.IFF_LOWER_UP)
+		link.Bridge = bridgeOf(l)
 		u.shared.mtu.Store(uint32(link.MTU))
 		return nil
 	})
 	// A renamed uplink is polled: another device may take its name, and events about
 	// other devices are ignored.
 	return link, link.Name != u.name, err
+}
+
+// bridgeOf returns the name of the bridge that l is a port of, or nothing.
+func bridgeOf(l netlink.Link) string {
+	if l.Attrs().MasterIndex == 0 {
+		return ""
+	}
+	master, err := netlink.LinkByIndex(l.Attrs().MasterIndex)
+	if err != nil || master.Type() != "bridge" && master.Type() != "openvswitch" {
+		return ""
+	}
+	return master.Attrs().Name
 }
 
 func (u *Uplink) collectDrops() {

@@ -3,6 +3,7 @@ package sdnotify
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/coreos/go-systemd/v22/daemon"
@@ -14,10 +15,14 @@ import (
 // statusInterval is how stale the line in systemctl status can be.
 const statusInterval = 5 * time.Second
 
-// Run reports readiness, and then feeds the watchdog until ctx ends. It returns at
-// once if systemd is not listening. Each feed first calls status, for the line that
-// systemctl status shows, so systemd restarts a daemon that hangs there.
-func Run(ctx context.Context, log *zap.Logger, status func() string) {
+// extendStart keeps systemd from giving up a daemon that is still starting, whatever the
+// unit's TimeoutStartSec. The daemon bounds its own wait.
+var extendStart = fmt.Sprintf("EXTEND_TIMEOUT_USEC=%d", (3 * statusInterval).Microseconds())
+
+// Run reports readiness once ready is closed, or at once if it is nil, and then feeds the
+// watchdog until ctx ends. It returns at once if systemd is not listening. Each feed first
+// calls status, for the line that systemctl status shows, so systemd restarts a daemon that hangs there.
+func Run(ctx context.Context, log *zap.Logger, ready <-chan struct{}, status func() string) {
 	notify := func(message string) (sent bool) {
 		sent, err := daemon.SdNotify(false, message)
 		if err != nil {
@@ -25,7 +30,11 @@ func Run(ctx context.Context, log *zap.Logger, status func() string) {
 		}
 		return sent
 	}
-	if !notify(daemon.SdNotifyReady) {
+	first, feed := daemon.SdNotifyReady, daemon.SdNotifyWatchdog
+	if ready != nil {
+		first, feed = extendStart, extendStart
+	}
+	if !notify(first) {
 		return
 	}
 	interval := statusInterval
@@ -36,9 +45,12 @@ func Run(ctx context.Context, log *zap.Logger, status func() string) {
 	defer ticker.Stop()
 	for {
 		// Unescaped, text after a line break would be read as another notification.
-		notify(daemon.SdNotifyWatchdog + "\nSTATUS=" + printable.Escape(status()))
+		notify(feed + "\nSTATUS=" + printable.Escape(status()))
 		select {
 		case <-ticker.C:
+		case <-ready:
+			notify(daemon.SdNotifyReady)
+			ready, feed = nil, daemon.SdNotifyWatchdog
 		case <-ctx.Done():
 			notify(daemon.SdNotifyStopping)
 			return

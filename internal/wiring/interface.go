@@ -62,6 +62,9 @@ func NewInterface(config Config) (*Interface, error) {
 // Now is the clock of the machine, the table and the engines.
 func (i *Interface) Now() time.Duration { return time.Since(i.started) }
 
+// Port returns the keeper of the fabric port, to ask about the port before it is usable.
+func (i *Interface) Port() *ibport.Keeper { return i.port }
+
 // SetKeys changes the keys that control messages are signed and checked with.
 func (i *Interface) SetKeys(keys []ctrlproto.Key) {
 	i.codec.Store(ctrlproto.NewCodec(i.config.Network, keys))

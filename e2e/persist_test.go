@@ -1,0 +1,89 @@
+package e2e
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"eoib/internal/admin"
+	"eoib/internal/lab"
+)
+
+// restart starts a daemon that has ended, with some flags for this run only.
+func restart(t *testing.T, d *lab.Daemon, flags ...string) {
+	t.Helper()
+	usual := d.Flags
+	d.Flags = slices.Concat(usual, flags)
+	check(t, d.Launch(), d.Await(admin.Forwarding))
+	d.Flags = usual
+}
+
+func lacksLink(t *testing.T, ns *lab.Namespace, name string) {
+	t.Helper()
+	if links := mustRun(t, ns, "ip link show"); strings.Contains(links, ": "+name+":") {
+		t.Fatalf("%s is still there:\n%s", name, links)
+	}
+}
+
+func TestPersistKeepsAddressesAndMacvlans(t *testing.T) {
+	l := newLeaf(t, "")
+	a, container := l.host(stationA, "--persist", "--queues", "1"), l.machine("container")
+	check(t, a.IP("link add link eoib0 name eth0 netns "+container.Name+" type macvlan mode bridge"), container.Address("eth0", guestStation))
+	const identity = "ip -4 -oneline address show eoib0" // with its index
+	before := mustRun(t, a.Namespace, identity)
+
+	for _, flags := range [][]string{{"--queues", "3"}, {"--offload=false"}, {"--queues", "2"}, {"--persist=false"}} {
+		if flags[0] == "--queues" {
+			check(t, a.Stop())
+		} else {
+			a.Kill()
+		}
+		check(t, contains(mustRun(t, a.Namespace, showVNIC), "altname eoib-made-"))
+		restart(t, a, flags...)
+		check(t, contains(mustRun(t, a.Namespace, identity), before))
+		if queues := status(t, a).Interfaces[0].Queues; flags[len(flags)-1] == "3" && queues != 3 {
+			t.Errorf("it has %d queues, want 3", queues)
+		}
+		transfer(t, l.LAN, container, guestStation.IPv4(), mebibyte)
+		transfer(t, l.LAN, a.Namespace, stationA.IPv4(), mebibyte)
+	}
+	check(t, a.Stop())
+	lacksLink(t, a.Namespace, "eoib0")
+}
+
+func TestOnlyTheOperatorsMACOutlivesTheAgent(t *testing.T) {
+	l := newLeaf(t, "")
+	configured, chosen := guestMAC(1), guestMAC(2)
+	taken := status(t, l.host(stationA)).Interfaces[0].MAC
+	for name, setUp := range map[string][]string{"made": nil, "adopted": {"tuntap add eoib0 mode tap"}} {
+		a := l.machine(name).Daemon("eoibhost", name, "--hostname", name, "--persist")
+		has := func(mac string) {
+			t.Helper()
+			shows(t, a.Namespace, mac, showVNIC)
+			check(t, contains(status(t, a).Interfaces[0].MAC, mac), a.Stop())
+		}
+		check(t, a.IP(setUp...))
+		restart(t, a, "--mac", configured.String())
+		has(configured.String())
+		restart(t, a)
+		has(derivedMAC(name, "eoib0"))
+
+		check(t, a.IP("link set eoib0 address "+chosen.String()))
+		restart(t, a)
+		check(t, a.IP("link set eoib0 address "+taken))
+		logged(t, a.Process, "does not allow this MAC")
+		has(chosen.String())
+		restart(t, a)
+		has(chosen.String())
+	}
+}
+
+func TestPersistKeepsTheGatewaysTAPInItsBridge(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	gw := r.LAN.Daemon("eoibgw", "gw", slices.Concat(calm, []string{"--tap", "gw0", "--allow", "any", "--persist"})...)
+	restart(t, gw)
+	check(t, r.LAN.IP("link set gw0 master br0"), gw.Stop())
+	restart(t, gw)
+	reaches(t, r.host(stationA).Namespace, lan.IPv4())
+}
