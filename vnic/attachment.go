@@ -35,7 +35,7 @@ func (n *nic) attach(port *wiring.Attachment) *attachment {
 		Wish: n.wish, Ageing: time.Duration(c.Ageing), Rand: port.Rand,
 	})
 	machine.SetBridging(now, n.forwarding.bridging.Load())
-	n.attached = &attachment{nic: n, port: port, machine: machine, announcer: startAnnouncer(port)}
+	n.attached = &attachment{nic: n, port: port, machine: machine, announcer: startAnnouncer(n, port, machine.Table())}
 	n.attached.publish(now)
 	return n.attached
 }
@@ -53,7 +53,7 @@ func (a *attachment) publish(now time.Duration) {
 	}
 	n.setStatus(s)
 	if len(output.Announce) > 0 {
-		a.announcer.announce(output.Announce, a.gatewayRoute)
+		a.announcer.announce(a.newRound(now, output.Announce))
 	}
 	for _, notice := range output.Notices {
 		if waiter := n.echoes[notice.Nonce]; notice.Kind == ctrlproto.Echoed && waiter != nil {

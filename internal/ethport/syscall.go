@@ -51,27 +51,37 @@ type ethtoolCommand struct {
 	_         [2]uint32
 	speedLow  uint16
 	duplex    uint8
-	_         [13]uint8
+	connector uint8
+	_         [12]uint8
 	speedHigh uint16
 	_         [14]uint8
 }
 
-// setSpeed makes the named interface report mbps, full duplex.
+// otherConnector is PORT_OTHER. A TAP reports twisted pair unless it is told otherwise, so
+// this marks it as a daemon's.
+const otherConnector = 0xff
+
+// setSpeed makes the named interface report mbps, full duplex, and otherConnector.
 func setSpeed(name string, mbps uint32) error {
+	const fullDuplex = 1
+	return ethtool(name, &ethtoolCommand{
+		command: unix.ETHTOOL_SSET, speedLow: uint16(mbps), speedHigh: uint16(mbps >> 16), duplex: fullDuplex, connector: otherConnector,
+	})
+}
+
+// ethtool gets or sets the link settings of the named interface.
+func ethtool(name string, command *ethtoolCommand) error {
 	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.NETLINK_ROUTE)
 	if err != nil {
 		return err
 	}
 	defer closeAll(fd)
 
-	const fullDuplex = 1
 	request := struct {
 		name [unix.IFNAMSIZ]byte
 		data *ethtoolCommand
 		_    [16]byte
-	}{data: &ethtoolCommand{
-		command: unix.ETHTOOL_SSET, speedLow: uint16(mbps), speedHigh: uint16(mbps >> 16), duplex: fullDuplex,
-	}}
+	}{data: command}
 	copy(request.name[:], name)
 	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.SIOCETHTOOL, uintptr(unsafe.Pointer(&request))); errno != 0 {
 		return errno

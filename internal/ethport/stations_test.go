@@ -1,0 +1,164 @@
+package ethport
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/vishvananda/netlink"
+
+	"eoib/eth"
+	"eoib/internal/testenv"
+)
+
+func stationMAC(n byte) eth.MAC { return eth.MAC{2, 5: n} }
+
+// summary gives each station as the last byte of its MAC, then @VLAN if it is tagged, ? if it
+// may tag and ! if it is static. A foreign address follows a minus sign, and ... means incomplete.
+func summary(s Stations) string {
+	var words []string
+	for _, station := range s.Behind {
+		word := fmt.Sprintf("%x", station.MAC[5])
+		if station.VLAN != eth.Untagged {
+			word += fmt.Sprintf("@%d", station.VLAN)
+		}
+		if station.MayTag {
+			word += "?"
+		}
+		if station.Static {
+			word += "!"
+		}
+		words = append(words, word)
+	}
+	for _, mac := range s.Foreign {
+		words = append(words, fmt.Sprintf("-%x", mac[5]))
+	}
+	slices.Sort(words)
+	if !s.Complete {
+		words = append(words, "...")
+	}
+	return strings.Join(slices.Compact(words), " ")
+}
+
+func TestStationsOfATopology(t *testing.T) {
+	const tap, bridge, guestPort, nic, onNIC, vlan = 1, 2, 3, 4, 5, 6
+	entry := func(n byte, vlan eth.VLAN, port int) bridgeEntry {
+		return bridgeEntry{mac: stationMAC(n), vlan: vlan, port: port}
+	}
+	bridged := func(t topology, port int, entries ...bridgeEntry) {
+		t[port].master, t[port].promiscuity, t[bridge].entries = bridge, 1, entries
+	}
+	for name, c := range map[string]struct {
+		change func(topology)
+		want   string
+	}{
+		"alone":          {func(topology) {}, "1?!"},
+		"promiscuous":    {func(t topology) { t[tap].promiscuity = 1 }, "1?! ..."},
+		"another master": {func(t topology) { t[tap].master = nic }, "1?! ..."},
+		"a macvlan":      {func(t topology) { t[tap].promiscuity, t[tap].unicast = 1, []eth.MAC{stationMAC(7)} }, "1?! 7?!"},
+		"a macvlan on a VLAN device": {func(t topology) {
+			t[vlan].lower, t[vlan].unicast = tap, []eth.MAC{stationMAC(7)}
+			t[tap].promiscuity, t[tap].unicast = 1, []eth.MAC{stationMAC(7)}
+		}, "1?! 1@100! 7@100!"},
+		"an 802.1ad device": {func(t topology) { t[vlan].lower, t[vlan].opaque = tap, true }, "1?! ..."},
+		"a bridge": {func(t topology) {
+			bridged(t, tap, entry(6, 0, tap), entry(7, 0, guestPort), entry(8, 0, nic), entry(9, 0, onNIC), entry(7, 1, guestPort))
+			t[tap].unicast = []eth.MAC{stationMAC(3)}
+		}, "-6 -8 -9 1?! 2?! 7?"},
+		"a blocked port": {func(t topology) {
+			bridged(t, tap, entry(7, 0, guestPort))
+			t[tap].blocked = true
+		}, "1?!"},
+		"a guest's port with no carrier": {func(t topology) {
+			bridged(t, tap, entry(7, 0, guestPort))
+			t[guestPort].carrier = false
+		}, "1?! 2?!"},
+		"a VLAN device in a bridge": {func(t topology) {
+			bridged(t, vlan, entry(7, 0, guestPort))
+			t[vlan].lower, t[tap].promiscuity = tap, 1
+		}, "1?! 1@100! 2@100! 7@100"},
+		"a bridge that filters VLANs": {func(t topology) {
+			bridged(t, tap, entry(6, 0, guestPort), entry(7, 10, guestPort), entry(8, 20, guestPort), entry(9, 30, guestPort))
+			t[tap].vlans = map[eth.VLAN]portVLAN{10: {leavesUntagged: true}, 20: {}, 100: {}}
+			t[bridge].filtersVLANs, t[bridge].vlans = true, map[eth.VLAN]portVLAN{20: {isPVID: true}, 100: {}}
+			t[vlan].lower, t[vlan].mac = bridge, stationMAC(2)
+		}, "1?! 2@100! 2@20! 7 8@20"},
+	} {
+		devices := topology{
+			tap: {kind: networkDevice, mac: stationMAC(1), up: true}, bridge: {kind: bridgeDevice, mac: stationMAC(2), up: true},
+			guestPort: {up: true, carrier: true}, nic: {kind: networkDevice, up: true, carrier: true},
+			onNIC: {kind: vlanDevice, lower: nic, up: true, carrier: true}, vlan: {kind: vlanDevice, mac: stationMAC(1), vlan: 100, up: true},
+		}
+		c.change(devices)
+		if got := summary(devices.stations(tap)); got != c.want {
+			t.Errorf("%s: got %q, want %q", name, got, c.want)
+		}
+	}
+}
+
+func TestHardwareAndBondsLeadToNetworks(t *testing.T) {
+	for _, l := range []netlink.Link{&netlink.Device{}, &netlink.Bond{}, &netlink.Macvlan{LinkAttrs: netlink.LinkAttrs{ParentIndex: 2, NetNsID: 0}}} {
+		if (topology{1: newNetdev(l), 2: {}}).leadsToGuests(1) {
+			t.Errorf("a port of type %s leads to guests", l.Type())
+		}
+	}
+}
+
+// stationsRig opens the TAP tap0, with MAC 1 and no carrier, and returns a function
+// that runs commands and then waits for a summary.
+func stationsRig(t *testing.T) func(want string, commands ...string) {
+	isolate(t)
+	testenv.Programs(t, "bridge")
+	tap := openStationsTAP(t, "tap0")
+	check(t, tap.SetMAC(stationMAC(1)))
+	return func(want string, commands ...string) {
+		t.Helper()
+		run(t, commands...)
+		testenv.Eventually(t, func() error {
+			stations, err := tap.Stations()
+			if got := summary(stations); err == nil && got != want {
+				return fmt.Errorf("after %q: got %q, want %q", commands, got, want)
+			}
+			return err
+		})
+	}
+}
+
+func openStationsTAP(t *testing.T, name string) *TAP {
+	tap, err := OpenTAP(name, Config{})
+	check(t, err)
+	t.Cleanup(func() { check(t, tap.Close()) })
+	return tap
+}
+
+func TestStationsFromTheKernel(t *testing.T) {
+	after := stationsRig(t)
+	after("1?!")
+	after("1?! 7?!", "ip link add m0 link tap0 address 02:00:00:00:00:07 up type macvlan")
+	after("1?! 7?! ...", "ip link set tap0 promisc on")
+	after("1?!", "ip link set tap0 promisc off", "ip link delete m0")
+
+	after("1?! 2?!", "ip link add br0 address 02:00:00:00:00:02 up type bridge", "ip link set tap0 master br0",
+		"ip link add guest up type veth peer name port", "ip link set port up master br0")
+	after("1?! 2?! 7? 8?!", "bridge fdb add 02:00:00:00:00:07 dev port master dynamic", "bridge fdb add 02:00:00:00:00:08 dev port master static")
+	after("1?! 2?!", "ip link delete port")
+
+	// The second vNIC then gets the link settings of a VM's TAP, and those of a released agent's.
+	check(t, openStationsTAP(t, "tap1").SetCarrier(true))
+	after("-9 1?! 2?!", "ip link set tap1 master br0", "bridge fdb add 02:00:00:00:00:09 dev tap1 master static")
+	after("1?! 2?! 9?!", "ethtool -s tap1 port tp")
+	after("-9 1?! 2?!", "ethtool -s tap1 speed 56000")
+
+	after("1?!", "ip link set br0 type bridge stp_state 1")
+	after("1?! ...", "ip link set br0 type bridge stp_state 0 ageing_time 0")
+}
+
+func TestStationsInAnotherNamespace(t *testing.T) {
+	after := stationsRig(t)
+	// The namespace's file lives in this thread's own mount namespace.
+	run(t, "mount -t tmpfs tmpfs /run", "ip netns add away")
+	after("1?! 7?!", "ip link add m0 link tap0 address 02:00:00:00:00:07 netns away type macvlan", "ip -n away link set m0 up")
+	after("1?! 8?!", "ip -n away link delete m0", "ip link set tap0 netns away", "ip -n away link set tap0 up",
+		"ip -n away link add m1 link tap0 address 02:00:00:00:00:08 up type macvlan")
+}
