@@ -16,6 +16,7 @@ import (
 	"eoib/internal/capture"
 	"eoib/internal/ethport"
 	"eoib/internal/logqueue"
+	"eoib/internal/restartkeys"
 	"eoib/internal/wiring"
 )
 
@@ -150,6 +151,7 @@ func (d *daemon) reload(config Config) {
 		d.config.Log.Warn("no host is listed any more, so whoever holds the key is admitted")
 	}
 	d.setPolicy(policy, keys)
+	restartkeys.Warn(d.config.Log, restartkeys.Changed(d.config, config, "key-file", "allow", "deny", "defaults", "host"))
 	d.config.Log.Info("policy reloaded", zap.Int("hosts", len(policy.Grants)), zap.Bool("any", policy.Others != nil), zap.Int("keys", len(keys)))
 	d.warnIfClosed()
 }

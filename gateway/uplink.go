@@ -16,6 +16,9 @@ type uplinkState struct {
 	trouble string // empty while it is up
 	mtu     eth.MTU
 	bridge  string // that the uplink is a port of
+	// wasBridged is set if a TAP was in a bridge when it was last up: deleting it takes it down
+	// first. lostBridge is set while such a TAP, made anew, has yet to be put back.
+	wasBridged, lostBridge bool
 }
 
 func (d *daemon) uplinkName() string { return cmp.Or(d.config.Uplink, d.config.TAP) }
@@ -48,16 +51,23 @@ func prepareTAP(tap *ethport.TAP, mtu eth.MTU) error {
 func (d *daemon) readUplink() {
 	link, renewed, err := d.iface.Link()
 	if tap, isTAP := d.uplink.(*ethport.TAP); isTAP && renewed && err == nil {
+		d.config.Log.Warn("the TAP was deleted, and is made anew: give it its addresses or its bridge again", zap.String("tap", link.Name))
 		err = prepareTAP(tap, d.config.MTU)
 	}
 	old := d.link // only this goroutine writes it
 	state := uplinkState{mtu: cmp.Or(d.config.MTU, min(link.MTU, eth.MaxMTU), old.mtu, eth.DefaultMTU)}
 	state.mtu, state.bridge = max(state.mtu, eth.MinMTU), link.Bridge
+	state.wasBridged = d.config.TAP != "" && (link.Bridging || old.wasBridged && (err != nil || !link.Up))
+	state.lostBridge = !link.Bridging && (old.lostBridge || renewed && old.wasBridged)
 	switch {
-	case err != nil:
+	case err != nil && (!link.Up || !errors.Is(err, ethport.ErrOutOfReach)):
 		state.trouble = err.Error()
+	case !link.Up && d.config.TAP != "":
+		state.trouble = fmt.Sprintf("TAP %s is down: run ip link set %[1]s up", link.Name)
 	case !link.Up:
 		state.trouble = fmt.Sprintf("uplink %s is down: check its cable, or run ip link set %[1]s up", link.Name)
+	case state.lostBridge:
+		state.trouble = fmt.Sprintf("TAP %s was deleted, and is made anew: put it back in its bridge, with ip link set %[1]s master BRIDGE", link.Name)
 	case d.watched != nil:
 		state.trouble = d.watchedLinkTrouble()
 	}
@@ -72,7 +82,7 @@ func (d *daemon) readUplink() {
 	case state.trouble == old.trouble && state.mtu == old.mtu:
 	case state.trouble != "":
 		log.Warn("uplink is down", zap.String("why", state.trouble))
-	case link.MTU < state.mtu:
+	case err == nil && link.MTU < state.mtu:
 		log.Warn("uplink is up, but longer frames will be dropped: raise its MTU, or lower --mtu", zap.Uint16("uplink_mtu", uint16(link.MTU)), zap.Uint16("mtu", uint16(state.mtu)))
 	default:
 		log.Info("uplink is up", zap.String("uplink", link.Name), zap.Uint16("mtu", uint16(state.mtu)))

@@ -4,8 +4,9 @@ package vnic
 
 import (
 	"context"
+	"slices"
+	"sync"
 
-	"go.uber.org/zap"
 	"golang.org/x/sync/errgroup"
 
 	"eoib/ctrlproto"
@@ -16,10 +17,13 @@ import (
 
 // agent is a running host agent. Its vNICs share nothing but the process.
 type agent struct {
-	config  Config
+	config  Config // as at the start
 	capture capture.Tap
-	nics    []*nic
-	threads int // of the vNICs together
+	tasks   *errgroup.Group
+	threads int // of all the vNICs that were opened
+
+	mu   sync.Mutex
+	nics []*nic
 }
 
 // Run runs an agent until ctx ends, and then leaves its gateways.
@@ -43,42 +47,26 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	defer server.Close()
-	a := &agent{config: config}
 	tasks, ctx := errgroup.WithContext(ctx)
-	for i := range config.VNICs {
-		n, err := a.open(i, keys)
+	a := &agent{config: config, tasks: tasks}
+	for _, s := range config.nicSettings() {
+		n, err := a.open(s, keys)
 		if err != nil {
 			tasks.Go(func() error { return err })
 			return tasks.Wait()
 		}
-		a.nics = append(a.nics, n)
-		tasks.Go(func() error { return n.run(ctx) })
+		a.start(ctx, n)
 	}
 	tasks.Go(func() error { return server.Serve(ctx, a) })
+	first := a.vnics()
 	tasks.Go(func() error {
-		if a.awaitReady(ctx, a.nics) {
+		if a.awaitReady(ctx, first) {
 			close(ready)
 		}
 		return nil
 	})
 	a.followReloads(ctx)
 	return tasks.Wait()
-}
-
-// followReloads returns when ctx ends.
-func (a *agent) followReloads(ctx context.Context) {
-	for reloads := a.config.Reload; ; {
-		select {
-		case <-ctx.Done():
-			return
-		case config, open := <-reloads:
-			if open {
-				a.reload(config)
-			} else {
-				reloads = nil
-			}
-		}
-	}
 }
 
 func (c *Config) checkedKeys() ([]ctrlproto.Key, error) {
@@ -88,14 +76,33 @@ func (c *Config) checkedKeys() ([]ctrlproto.Key, error) {
 	return c.Keys()
 }
 
-func (a *agent) reload(config Config) {
-	keys, err := config.checkedKeys()
-	if err != nil {
-		a.config.Log.Error("reload failed; the old keys stay in force", zap.Error(err))
-		return
-	}
-	for _, n := range a.nics {
-		n.iface.SetKeys(keys)
-	}
-	a.config.Log.Info("keys reloaded", zap.Int("keys", len(keys)))
+// vnics returns the vNICs that run now.
+func (a *agent) vnics() []*nic {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return slices.Clone(a.nics)
+}
+
+// start runs a vNIC until ctx ends, it is removed or it fails.
+func (a *agent) start(ctx context.Context, n *nic) {
+	ctx, n.stop = context.WithCancel(ctx)
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.nics = append(a.nics, n)
+	a.tasks.Go(func() error {
+		defer close(n.ended)
+		defer a.forget(n)
+		err := n.run(ctx)
+		if err != nil && n.settings.optional {
+			a.logFailedAdd(n.name, err)
+			return nil
+		}
+		return err
+	})
+}
+
+func (a *agent) forget(n *nic) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.nics = slices.DeleteFunc(a.nics, func(other *nic) bool { return other == n })
 }

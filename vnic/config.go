@@ -25,8 +25,9 @@ type Config struct {
 
 	settings.Common `embed:""`
 
-	// Reload, if set, brings new settings to a running agent. It applies their
-	// KeyFile, or logs why not and keeps the old keys.
+	// Reload, if set, brings new settings to a running agent. It applies their KeyFile, adds
+	// and removes VNICs, and logs what else has changed. If they have a fault it logs that,
+	// and keeps the old.
 	Reload <-chan Config `toml:"-" kong:"-"`
 }
 

@@ -3,6 +3,7 @@ package vnic
 import (
 	"cmp"
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -27,6 +28,7 @@ type linkKeeper struct {
 	// assigned is set once the TAP has had a MAC from a gateway, in this run or an earlier one.
 	assigned bool
 	settle   func()
+	fault    string // of the last look
 }
 
 // portPoll paces the looks at a port whose GUID is not known yet.
@@ -40,8 +42,9 @@ func (n *nic) keepLink(ctx context.Context) {
 		if n.portGUID() == 0 {
 			retry = time.After(portPoll)
 		}
-		if err := k.look(); err != nil {
-			n.log.Warn("cannot set up the interface", zap.Error(err))
+		err := k.look()
+		k.logFault(err)
+		if err != nil {
 			retry = time.After(time.Second)
 		}
 		select {
@@ -54,14 +57,30 @@ func (n *nic) keepLink(ctx context.Context) {
 	}
 }
 
+// logFault logs a fault once, however many looks meet it.
+func (k *linkKeeper) logFault(err error) {
+	last := k.fault
+	k.fault = ""
+	if err != nil {
+		k.fault = err.Error()
+	}
+	if err != nil && k.fault != last {
+		k.log.Warn("cannot set up the interface", zap.Error(err))
+	}
+}
+
 func (k *linkKeeper) look() error {
 	link, renewed, err := k.iface.Link()
 	if renewed {
-		k.log.Warn("the interface was deleted, and is made anew")
+		k.log.Warn("the interface was deleted, and is made anew: give it its addresses or its bridge again")
 		k.known, k.on, k.mbps, k.assigned = ctrlproto.Wish{}, false, 0, false
 	}
-	if err != nil {
-		return err
+	k.setLink(linkStateOf(k.name, link, err))
+	switch {
+	case errors.Is(err, ethport.ErrOutOfReach):
+		return cmp.Or(k.keepCarrierOnly(), err)
+	case err != nil:
+		return nil //nolint:nilerr // setLink has logged it, and the TAP signals when that may have changed
 	}
 	k.noteWishes(link)
 	s := k.tellLink(k.wanted, link.Bridging)
@@ -77,13 +96,22 @@ func (k *linkKeeper) look() error {
 	if err := k.set(target); err != nil {
 		return err
 	}
-	if err := k.setSpeedAndCarrier(s, answered); err != nil {
+	if err := k.setSpeed(s.mbps); err != nil {
+		return err
+	}
+	if err := k.setCarrier(s, answered); err != nil {
 		return err
 	}
 	if k.hasSettled(s, answered) {
 		k.settle()
 	}
 	return nil
+}
+
+// keepCarrierOnly is for a TAP that is out of reach: the carrier is all that its descriptor can set.
+func (k *linkKeeper) keepCarrierOnly() error {
+	s := k.tellLink(k.wanted, k.forwarding.bridging.Load())
+	return k.setCarrier(s, s.Member.MAC == k.known.MAC)
 }
 
 // portGUID is 0 while the GUID is not known.
@@ -142,7 +170,7 @@ func (k *linkKeeper) noteAnswer(answer ctrlproto.Wish) {
 func (k *linkKeeper) set(target ctrlproto.Wish) error {
 	if target.MAC != k.known.MAC {
 		setMAC := k.tap.AssignMAC
-		if target.MAC == k.wanted.MAC && target.MAC != k.configuredMAC {
+		if target.MAC == k.wanted.MAC && target.MAC != k.settings.mac {
 			setMAC = k.tap.SetMAC // it is the operator's, and must still be in a later run
 		}
 		if err := setMAC(target.MAC); err != nil {
@@ -159,15 +187,20 @@ func (k *linkKeeper) set(target ctrlproto.Wish) error {
 	return nil
 }
 
-// setSpeedAndCarrier raises the carrier once the vNIC can forward, and keeps it through a
-// move to another gateway.
-func (k *linkKeeper) setSpeedAndCarrier(s nicStatus, answered bool) error {
-	if s.mbps != k.mbps && s.mbps != 0 {
-		if err := k.tap.SetSpeed(s.mbps); err != nil {
-			return err
-		}
-		k.mbps = s.mbps
+func (k *linkKeeper) setSpeed(mbps uint32) error {
+	if mbps == k.mbps || mbps == 0 {
+		return nil
 	}
+	if err := k.tap.SetSpeed(mbps); err != nil {
+		return err
+	}
+	k.mbps = mbps
+	return nil
+}
+
+// setCarrier raises the carrier once the vNIC can forward, and keeps it through a move to
+// another gateway.
+func (k *linkKeeper) setCarrier(s nicStatus, answered bool) error {
 	on := s.joined() && s.portUp && (k.on || answered && s.Ready && s.listening)
 	if k.config.CarrierFollowsGateway && (s.Lost || !s.UplinkUp) {
 		on = false

@@ -22,22 +22,26 @@ const controlDepth = 256
 
 // nic is one vNIC: a TAP, and its attachment to a port.
 type nic struct {
-	name          string
-	configuredMAC eth.MAC // zero if the settings have none
-	config        *Config
-	log           *zap.Logger
-	tap           *ethport.TAP
-	iface         *wiring.Interface
-	forwarding    forwarding
+	name       string
+	settings   nicSettings
+	config     *Config
+	log        *zap.Logger
+	tap        *ethport.TAP
+	iface      *wiring.Interface
+	forwarding forwarding
 	// statusChanged tells the link keeper that the TAP may need setting.
 	statusChanged chan struct{}
 	// settled is closed once a boot need not wait for the vNIC.
 	settled chan struct{}
+	stop    context.CancelFunc
+	// ended is closed once the vNIC has left its gateway and closed its TAP.
+	ended chan struct{}
 
 	// mu also guards the attachment's machine. Nothing that can block is done under it.
 	mu       sync.Mutex
 	wish     ctrlproto.Wish
 	status   nicStatus
+	link     linkState
 	carrier  bool // as the TAP has it
 	echoes   map[ctrlproto.Nonce]chan<- time.Time
 	attached *attachment // nil while the port is not attached
@@ -52,16 +56,36 @@ type nicStatus struct {
 
 func (s *nicStatus) joined() bool { return s.Member.ID != 0 }
 
-// open makes the i-th vNIC of the config.
-func (a *agent) open(i int, keys []ctrlproto.Key) (*nic, error) {
-	spec, common := a.config.VNICs[i], a.config.Common
+// nicSettings is what a Config says of one vNIC alone.
+type nicSettings struct {
+	Spec
+	mac eth.MAC // zero if there is none
+	// optional is set for a vNIC that a reload added. Its failure does not end the agent.
+	optional bool
+}
+
+func (c *Config) nicSettings() []nicSettings {
+	all := make([]nicSettings, len(c.VNICs))
+	for i, spec := range c.VNICs {
+		all[i].Spec = spec
+		if i < len(c.MACs) {
+			all[i].mac = c.MACs[i]
+		}
+	}
+	return all
+}
+
+// open makes a vNIC, which the caller must then start.
+func (a *agent) open(spec nicSettings, keys []ctrlproto.Key) (*nic, error) {
+	common := a.config.Common
 	if spec.Fabric != nil {
 		common.Fabric = *spec.Fabric
 	}
 	common.Log = common.Log.With(zap.String("vnic", spec.Name))
 	n := &nic{
-		name: spec.Name, config: &a.config, log: common.Log,
-		statusChanged: make(chan struct{}, 1), settled: make(chan struct{}), echoes: map[ctrlproto.Nonce]chan<- time.Time{},
+		name: spec.Name, settings: spec, config: &a.config, log: common.Log, link: linkState{up: true},
+		statusChanged: make(chan struct{}, 1), settled: make(chan struct{}), ended: make(chan struct{}),
+		echoes: map[ctrlproto.Nonce]chan<- time.Time{},
 	}
 	var err error
 	n.tap, err = ethport.OpenTAP(spec.Name, ethport.Config{
@@ -70,17 +94,14 @@ func (a *agent) open(i int, keys []ctrlproto.Key) (*nic, error) {
 	if err != nil {
 		return nil, err
 	}
-	if i < len(a.config.MACs) {
-		n.configuredMAC = a.config.MACs[i]
-	}
 	chosenMAC, _ := n.tap.ChosenMAC()
-	n.wish = ctrlproto.Wish{MAC: cmp.Or(n.configuredMAC, chosenMAC), MTU: common.MTU}
+	n.wish = ctrlproto.Wish{MAC: cmp.Or(spec.mac, chosenMAC), MTU: common.MTU}
 	common.CPUs = startingAt(common.CPUs, a.threads)
-	a.threads += len(n.tap.Queues())
 	n.iface, err = wiring.NewInterface(wiring.Config{Common: common, Keys: keys, Ethernet: n.tap, Capture: &a.capture, ControlDepths: []int{controlDepth}})
 	if err != nil {
-		return nil, errors.Join(err, n.tap.Close())
+		return nil, n.closeTAP(err)
 	}
+	a.threads += len(n.tap.Queues())
 	return n, nil
 }
 
@@ -94,13 +115,20 @@ func startingAt(cpus []uint16, earlierThreads int) []uint16 {
 }
 
 func (n *nic) run(ctx context.Context) error {
-	ctx, stop := context.WithCancel(ctx)
 	var keeper sync.WaitGroup
 	keeper.Go(func() { n.keepLink(ctx) })
 	err := n.iface.Run(ctx, n.serve)
-	stop()
+	n.stop()
 	keeper.Wait()
-	return errors.Join(err, n.tap.Close())
+	return n.closeTAP(err)
+}
+
+// closeTAP returns cause with its own errors. A vNIC that a reload failed to add leaves no new TAP behind.
+func (n *nic) closeTAP(cause error) error {
+	if cause != nil && n.settings.optional && n.tap.IsNew() {
+		cause = errors.Join(cause, n.tap.DeleteOnClose())
+	}
+	return errors.Join(cause, n.tap.Close())
 }
 
 // tellMachine passes a change of the vNIC's state on to the machine, if one runs. A later

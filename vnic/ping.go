@@ -25,7 +25,7 @@ type target struct {
 // Ping sends from the first vNIC that knows the target.
 func (a *agent) Ping(ctx context.Context, name string) (admin.Pong, error) {
 	joined := false
-	for _, n := range a.nics {
+	for _, n := range a.vnics() {
 		status, table := n.copyTable()
 		joined = joined || status.joined()
 		targets := find(name, &status, table)

@@ -17,6 +17,7 @@ func (a *agent) awaitReady(ctx context.Context, nics []*nic) bool {
 	for _, n := range nics {
 		select {
 		case <-n.settled:
+		case <-n.ended:
 		case <-limited.Done():
 		}
 	}
@@ -26,6 +27,7 @@ func (a *agent) awaitReady(ctx context.Context, nics []*nic) bool {
 	for _, n := range nics {
 		select {
 		case <-n.settled:
+		case <-n.ended:
 		default:
 			n.logUnready()
 		}

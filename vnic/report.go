@@ -15,7 +15,7 @@ func (a *agent) Capture() *capture.Tap { return &a.capture }
 
 func (a *agent) FDB() []admin.Entry {
 	entries := []admin.Entry{}
-	for _, n := range a.nics {
+	for _, n := range a.vnics() {
 		_, table := n.copyTable()
 		entries = append(entries, describe.FDB(n.name, n.iface.Now(), table)...)
 	}
@@ -34,7 +34,7 @@ func (n *nic) copyTable() (nicStatus, describe.TableCopy) {
 
 func (a *agent) Interfaces() []admin.Interface {
 	var interfaces []admin.Interface
-	for _, n := range a.nics {
+	for _, n := range a.vnics() {
 		interfaces = append(interfaces, describe.Interface(n.report(), n.iface.Facts()))
 	}
 	return interfaces
@@ -49,7 +49,7 @@ func (n *nic) report() admin.Interface {
 		return r
 	}
 	now, machine, s := n.iface.Now(), n.attached.machine, &n.status
-	r.Health = health(s, machine.Trouble(now), n.carrier)
+	r.Health = health(s, machine.Trouble(now), n.link, n.carrier)
 	r.Members, r.MACs = machine.Table().Size()
 	if s.joined() {
 		r.MAC, r.MTU, r.VLANs = s.Member.MAC.String(), s.Terms.MTU, describe.VLANs(&s.Member, s.Terms)
@@ -59,7 +59,7 @@ func (n *nic) report() admin.Interface {
 	return r
 }
 
-func health(s *nicStatus, trouble ctrlproto.Trouble, carrier bool) admin.Health {
+func health(s *nicStatus, trouble ctrlproto.Trouble, link linkState, carrier bool) admin.Health {
 	h := admin.Health{State: admin.Joining, Reason: trouble.Reason.String(), Detail: trouble.Detail}
 	switch {
 	case s.Lost:
@@ -67,6 +67,8 @@ func health(s *nicStatus, trouble ctrlproto.Trouble, carrier bool) admin.Health 
 	case !s.joined() && trouble.Reason != ctrlproto.NoAnswer:
 		h.State = admin.Refused
 	case !s.joined():
+	case !link.up:
+		return link.health()
 	case !s.Ready:
 		h.Detail = "collecting the table"
 	case !s.UplinkUp:
@@ -74,7 +76,7 @@ func health(s *nicStatus, trouble ctrlproto.Trouble, carrier bool) admin.Health 
 	case !carrier:
 		h.Detail = "setting up the interface"
 	default:
-		h.State = admin.Forwarding
+		return link.health()
 	}
 	return h
 }

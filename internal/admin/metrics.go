@@ -98,7 +98,7 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 type scrape chan<- prometheus.Metric
 
 func (s scrape) addInterface(i Interface) {
-	for _, state := range []State{Waiting, Joining, Refused, GatewayLost, UplinkDown, Draining, Forwarding} {
+	for _, state := range []State{Waiting, Joining, Refused, GatewayLost, UplinkDown, LinkDown, Draining, Forwarding} {
 		s.add(stateMetric, oneIf(i.State == state), i.Name, string(state))
 	}
 	s.addCounts(framesMetric, i.Name, Counts{"to_fabric": i.Traffic.ToFabricFrames, "from_fabric": i.Traffic.FromFabricFrames})

@@ -51,6 +51,7 @@ const (
 	Refused     State = "refused"      // a vNIC was turned away, and keeps trying
 	GatewayLost State = "gateway-lost" // a vNIC reaches only the hosts that it knew
 	UplinkDown  State = "uplink-down"  // hosts reach each other, but not the LAN
+	LinkDown    State = "link-down"    // a vNIC's interface is down or gone
 	Draining    State = "draining"
 	Forwarding  State = "forwarding"
 )

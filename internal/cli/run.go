@@ -12,6 +12,7 @@ import (
 
 	"eoib/internal/daemonlog"
 	"eoib/internal/logqueue"
+	"eoib/internal/restartkeys"
 )
 
 type runCommand[C any, P Config[C]] struct {
@@ -31,8 +32,8 @@ func (c *runCommand[C, P]) Run(ctx context.Context, t *terminal, line *kong.Cont
 	if err := c.Options.load(c.role.Default(), c.File, line); err != nil {
 		return err
 	}
-	format, level := c.Options.Log.Format, zap.NewAtomicLevel()
-	log, stopLog := logqueue.Wrap(daemonlog.New(t.stderr, format, level))
+	logOptions, level := c.Options.Log, zap.NewAtomicLevel()
+	log, stopLog := logqueue.Wrap(daemonlog.New(t.stderr, logOptions.Format, level))
 	defer stopLog()
 	// apply puts the loaded log level in force, and returns the role's settings.
 	apply := func() C {
@@ -52,12 +53,13 @@ func (c *runCommand[C, P]) Run(ctx context.Context, t *terminal, line *kong.Cont
 			if err := c.Options.load(c.role.Default(), c.File, line); err != nil {
 				log.Error("not reloading; the old settings stay", zap.Error(err))
 			} else {
+				restartkeys.Warn(log, restartkeys.Changed(logOptions, c.Options.Log, "log-level"))
 				next, pending = apply(), reloads
 			}
 		case pending <- next:
 			pending = nil
 		case err := <-stopped:
-			if err != nil && format == daemonlog.JSON {
+			if err != nil && logOptions.Format == daemonlog.JSON {
 				log.Error("cannot go on", zap.Error(err))
 				return errReported
 			}

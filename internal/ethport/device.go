@@ -123,7 +123,7 @@ func (d *device) Link() (Link, error) {
 	defer d.mu.Unlock()
 	link, err := d.refresh()
 	if err != nil {
-		return Link{}, fmt.Errorf("look at %q: %w", d.name, err)
+		return link, fmt.Errorf("look at %q: %w", d.name, err)
 	}
 	return link, nil
 }

@@ -1,10 +1,12 @@
 package ethport
 
 import (
+	"errors"
 	"fmt"
 	"runtime"
 
 	"github.com/vishvananda/netns"
+	"golang.org/x/sys/unix"
 )
 
 // inNamespace runs do in the network namespace ns. It needs no privilege if the
@@ -25,6 +27,13 @@ func inNamespace(ns netns.NsHandle, do func() error) error {
 	return <-done
 }
 
+func outOfReachIfDenied(err error) error {
+	if errors.Is(err, unix.EPERM) {
+		return ErrOutOfReach
+	}
+	return fmt.Errorf("enter its network namespace: %w", err)
+}
+
 // onThreadIn moves the calling thread into ns for the length of do. Call it on a
 // new goroutine: a thread that cannot move back stays locked, and ends with it.
 func onThreadIn(ns netns.NsHandle, do func() error) error {
@@ -36,7 +45,7 @@ func onThreadIn(ns netns.NsHandle, do func() error) error {
 	defer closeAll(int(origin))
 	if err := netns.Set(ns); err != nil {
 		runtime.UnlockOSThread()
-		return fmt.Errorf("enter its network namespace: %w; grant CAP_SYS_ADMIN, or move the interface back", err)
+		return outOfReachIfDenied(err)
 	}
 	err = do()
 	if netns.Set(origin) == nil {

@@ -12,6 +12,10 @@ import (
 // ErrGone means that a port's device no longer exists. Reopen may cure it.
 var ErrGone = errors.New("the interface is gone")
 
+// ErrOutOfReach means that a TAP is in a network namespace that the process may not enter.
+// Its frames still pass and its carrier can be set, but of its Link only Up is known.
+var ErrOutOfReach = errors.New("it is in another network namespace, where its MAC, MTU and bridging cannot be followed; grant CAP_SYS_ADMIN, or move it back")
+
 // Port is an Ethernet device. Its methods are safe from any goroutine.
 //
 // Neither Reopen nor Close wakes a goroutine that is polling a queue's descriptor:
@@ -19,7 +23,7 @@ var ErrGone = errors.New("the interface is gone")
 type Port interface {
 	// Queues returns the same queues for the life of the port.
 	Queues() []*Queue
-	// Link returns the present state of the device, or ErrGone.
+	// Link returns the present state of the device, or ErrGone or ErrOutOfReach.
 	Link() (Link, error)
 	// Changed signals that Link may give a new answer. Several changes may give one
 	// signal. While the device is gone one comes twice a second, as a cue to call Reopen.

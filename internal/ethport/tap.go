@@ -159,7 +159,20 @@ func (t *TAP) inspect() (link Link, needsPolling bool, err error) {
 		t.countDrops(l)
 		return nil
 	})
+	if errors.Is(err, ErrOutOfReach) {
+		link.Up = isWritable(t.fds[0])
+	}
 	return link, true, err
+}
+
+// isWritable tells whether a TAP is up, in any namespace: only then does it poll as writable.
+func isWritable(fd int) bool {
+	polled := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLOUT}}
+	for {
+		if _, err := unix.Poll(polled, 0); !errors.Is(err, unix.EINTR) {
+			return polled[0].Revents&unix.POLLOUT != 0
+		}
+	}
 }
 
 // collectDrops ignores errors: an interface that is gone has no counters left.
