@@ -9,9 +9,7 @@ import (
 	"io/fs"
 	"net"
 	"net/http"
-	"net/http/httptrace"
 	"net/url"
-	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -58,33 +56,6 @@ func (c *Client) Drain(ctx context.Context) error {
 // Ping has an agent send one echo, and waits for the answer until ctx ends.
 func (c *Client) Ping(ctx context.Context, target string) (Pong, error) {
 	return call[Pong](ctx, c, http.MethodPost, "ping?target="+url.QueryEscape(target))
-}
-
-// Capture is a pcap stream.
-type Capture struct {
-	io.ReadCloser
-	trailer http.Header
-}
-
-// Lost is how many packets the reader was too slow for. Call it after the end of the stream.
-func (c Capture) Lost() uint64 {
-	lost, _ := strconv.ParseUint(c.trailer.Get(lostTrailer), 10, 64)
-	return lost
-}
-
-// Capture starts a stream of count packets, or with 0 of any number. When ctx
-// or the daemon ends, so does the stream, after a whole packet.
-func (c *Client) Capture(ctx context.Context, count uint32) (Capture, error) {
-	// When ctx ends, only the sending half of the connection is closed. The daemon
-	// takes that as the end of the request, and can still write what it has captured.
-	var conn *net.UnixConn
-	trace := &httptrace.ClientTrace{GotConn: func(got httptrace.GotConnInfo) { conn = got.Conn.(*net.UnixConn) }}
-	response, err := c.open(httptrace.WithClientTrace(context.WithoutCancel(ctx), trace), http.MethodGet, fmt.Sprint("capture?count=", count))
-	if err != nil {
-		return Capture{}, err
-	}
-	context.AfterFunc(ctx, func() { _ = conn.CloseWrite() }) // the stream may be over already
-	return Capture{response.Body, response.Trailer}, nil
 }
 
 func report[T any](ctx context.Context, c *Client, command string) (T, error) {

@@ -5,12 +5,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
-	"strconv"
 	"time"
 )
-
-// lostTrailer follows a capture, with the number of packets that it missed.
-const lostTrailer = "Lost-Packets"
 
 // commands serves the socket. Captures and pings end when running does.
 func (s *Server) commands(running context.Context, d Daemon) http.Handler {
@@ -18,13 +14,7 @@ func (s *Server) commands(running context.Context, d Daemon) http.Handler {
 	long := longRequests{running, make(chan struct{}, maxLongRequests)}
 	mux.HandleFunc("GET /status", func(w http.ResponseWriter, _ *http.Request) { reply(w, s.status(d), nil) })
 	mux.HandleFunc("GET /fdb", func(w http.ResponseWriter, _ *http.Request) { reply(w, orEmpty(d.FDB()), nil) })
-	mux.HandleFunc("GET /capture", long.handle(func(w http.ResponseWriter, r *http.Request) {
-		count, _ := strconv.Atoi(r.FormValue("count")) // none means no limit
-		w.Header().Set("Trailer", lostTrailer)
-		if lost, err := d.Capture().Stream(r.Context(), flushing{w, http.NewResponseController(w)}, count); err == nil {
-			w.Header().Set(lostTrailer, strconv.FormatUint(lost, 10))
-		}
-	}))
+	mux.HandleFunc("GET /capture", long.handle(func(w http.ResponseWriter, r *http.Request) { s.serveCapture(w, r, d) }))
 	if gateway, ok := d.(Gateway); ok {
 		mux.HandleFunc("GET /hosts", func(w http.ResponseWriter, _ *http.Request) {
 			hosts := gateway.Hosts()
@@ -80,18 +70,4 @@ func reply[T any](w http.ResponseWriter, result T, err error) {
 	}
 	w.Header().Set("Content-Type", "application/json")
 	_ = json.NewEncoder(w).Encode(result) // a client that has left needs no answer
-}
-
-// flushing hands each write to the client at once.
-type flushing struct {
-	http.ResponseWriter
-	control *http.ResponseController
-}
-
-func (f flushing) Write(p []byte) (int, error) {
-	n, err := f.ResponseWriter.Write(p)
-	if err != nil {
-		return n, err
-	}
-	return n, f.control.Flush()
 }

@@ -24,6 +24,8 @@ type Daemon interface {
 	Interfaces() []Interface
 	FDB() []Entry
 	Capture() *capture.Tap
+	// Parties lists whom a capture can be narrowed to.
+	Parties() []capture.Party
 }
 
 // Gateway is what only a gateway offers.

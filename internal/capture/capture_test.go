@@ -62,10 +62,14 @@ type result struct {
 
 // stream starts a stream, which is stuck after its first byte until finish reads it.
 func stream(ctx context.Context, t testing.TB, tap *Tap, count int) (finish func() (file []byte, lost uint64)) {
+	return filteredStream(ctx, t, tap, count, Filter{})
+}
+
+func filteredStream(ctx context.Context, t testing.TB, tap *Tap, count int, filter Filter) (finish func() (file []byte, lost uint64)) {
 	r, w := io.Pipe()
 	done := make(chan result, 1)
 	go func() {
-		lost, err := tap.Stream(ctx, w, count)
+		lost, err := tap.Stream(ctx, w, count, filter)
 		done <- result{lost, errors.Join(err, w.Close())}
 	}()
 	first := make([]byte, 1)

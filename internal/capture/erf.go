@@ -25,9 +25,10 @@ const (
 // record is one captured packet.
 type record struct {
 	ib.Packet
-	time time.Time
-	sent bool
-	lost uint64 // packets that were not captured just before this one
+	local ib.Addr // the QP at this end, which a file does not keep
+	time  time.Time
+	sent  bool
+	lost  uint64 // packets that were not captured just before this one
 }
 
 // marshal overwrites b with r.

@@ -37,6 +37,7 @@ type backlog struct {
 
 	mu sync.Mutex
 	batch
+	sieve  sieve
 	wanted int    // records still to take; negative for no limit
 	gap    uint64 // records lost since the last one taken
 	lost   uint64
@@ -57,6 +58,7 @@ func (b *backlog) add(r *record, head, payload []byte) {
 	start, length := len(b.bytes), len(head)+len(payload)
 	switch {
 	case b.wanted == 0, length > int(ib.MTU4096): // no link carries that
+	case !b.sieve.passes(r, head, payload):
 	case len(b.records) == batchRecords, start+length > batchBytes:
 		b.gap++
 		b.lost++
@@ -76,11 +78,11 @@ func (b *backlog) swap(written *batch) (lost uint64, complete bool) {
 	return b.lost, b.wanted == 0
 }
 
-// Stream writes the traffic to w as a pcap file, until ctx ends or it has
+// Stream writes the traffic that passes filter to w as a pcap file, until ctx ends or it has
 // written count packets; 0 means no limit. Recording starts before the file's header
 // is written. lost counts the packets left out because w was too slow.
-func (t *Tap) Stream(ctx context.Context, w io.Writer, count int) (lost uint64, err error) {
-	b := &backlog{ready: make(chan struct{}, 1), batch: newBatch(), wanted: count}
+func (t *Tap) Stream(ctx context.Context, w io.Writer, count int, filter Filter) (lost uint64, err error) {
+	b := &backlog{ready: make(chan struct{}, 1), batch: newBatch(), sieve: newSieve(filter), wanted: count}
 	if count <= 0 {
 		b.wanted = -1
 	}

@@ -95,7 +95,7 @@ func (q *tapped) Post(sends []ib.Send) error {
 	if backlogs == nil {
 		return q.QP.Post(sends)
 	}
-	r, self := q.start(true) // before Post, so that an answer has a later time
+	r := q.start(true) // before Post, so that an answer has a later time
 	if err := q.QP.Post(sends); err != nil {
 		return err
 	}
@@ -104,7 +104,7 @@ func (q *tapped) Post(sends []ib.Send) error {
 			for i := range sends {
 				s := &sends[i]
 				route := s.Handle.Route()
-				r.From, r.To = self, ib.Addr{LID: route.LID, QPN: s.QPN, GID: route.GID}
+				r.From, r.To = r.local, ib.Addr{LID: route.LID, QPN: s.QPN, GID: route.GID}
 				r.Global, r.SL, r.Tag = route.Global, route.SL, s.Tag
 				b.add(&r, s.Head, s.Payload)
 			}
@@ -122,13 +122,13 @@ func (q *tapped) Receive(into []ib.Received) (int, error) {
 }
 
 func (q *tapped) recordArrivals(backlogs []*backlog, arrivals []ib.Received) {
-	r, self := q.start(false)
+	r := q.start(false)
 	group := q.group()
 	for _, b := range backlogs {
 		b.fill(func() {
 			for i := range arrivals {
 				a := &arrivals[i]
-				r.From, r.To = a.From, self
+				r.From, r.To = a.From, r.local
 				if a.Multicast {
 					r.To = group
 				}
@@ -139,9 +139,11 @@ func (q *tapped) recordArrivals(backlogs []*backlog, arrivals []ib.Received) {
 	}
 }
 
-// start returns what a batch's records have in common, and this end's address.
-func (q *tapped) start(sent bool) (record, ib.Addr) {
+// start returns what a batch's records have in common.
+func (q *tapped) start(sent bool) record {
 	l := q.local()
-	return record{Packet: ib.Packet{PKey: l.PKey, QKey: l.QKey}, time: time.Now(), sent: sent},
-		ib.Addr{LID: l.LID, QPN: q.Number(), GID: l.GID}
+	return record{
+		Packet: ib.Packet{PKey: l.PKey, QKey: l.QKey},
+		local:  ib.Addr{LID: l.LID, QPN: q.Number(), GID: l.GID}, time: time.Now(), sent: sent,
+	}
 }

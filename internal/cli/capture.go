@@ -8,6 +8,8 @@ import (
 	"os"
 
 	"eoib/ctrlproto"
+	"eoib/eth"
+	"eoib/internal/admin"
 	"eoib/internal/capture"
 	"eoib/internal/display"
 )
@@ -16,13 +18,24 @@ type captureCommand struct {
 	socketFlag
 	Write string `short:"w" placeholder:"FILE|-" help:"Write pcap for Wireshark to this file, or to standard output. Default: print a line a packet."`
 	Count uint32 `short:"c" placeholder:"COUNT" help:"Stop after this many packets. Default: when interrupted."`
+
+	Host    *string `placeholder:"HOST" help:"Only packets from or to this host: its name, HOST/VNIC, its port GUID, or the word gateway."`
+	MAC     eth.MAC `name:"mac" xor:"kind" placeholder:"MAC" help:"Only Ethernet frames from or to this MAC address."`
+	Control bool    `xor:"kind" help:"Only control messages, such as joins and heartbeats, and no Ethernet frames."`
 }
 
 func (c *captureCommand) Run(ctx context.Context, t *terminal) error {
 	if c.Write == "-" && isTerminal(t.stdout) {
 		return errors.New("pcap is not for a terminal: pipe it, as into tshark -r -, or leave out -w")
 	}
-	stream, err := c.client(t).Capture(ctx, c.Count)
+	filter := admin.CaptureFilter{MAC: c.MAC, Control: c.Control}
+	if c.Host != nil {
+		if *c.Host == "" { // as from a script's unset variable, which must not show everything
+			return errors.New("--host is empty: give a name, HOST/VNIC or a port GUID")
+		}
+		filter.Host = *c.Host
+	}
+	stream, err := c.client(t).CaptureOnly(ctx, c.Count, filter)
 	if err != nil {
 		return err
 	}

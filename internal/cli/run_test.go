@@ -102,7 +102,7 @@ func TestDaemonGoesOnAndExitsWhileNobodyReadsItsLog(t *testing.T) {
 }
 
 func TestBadCommandLines(t *testing.T) {
-	for _, line := range []string{"keygen", "run --uplink eth0", "run --mac 1", "status --json --watch", "ping", "doctor --pkey 0"} {
+	for _, line := range []string{"keygen", "run --uplink eth0", "run --mac 1", "status --json --watch", "ping", "capture --control --mac 02:00:00:00:00:01", "doctor --pkey 0"} {
 		if got := command(t, hostRole, strings.Fields(line)...); got.status != exitUsage || got.stdout != "" || strings.Count(got.stderr, "\n") != 1 {
 			t.Errorf("%s: %+v", line, got)
 		}

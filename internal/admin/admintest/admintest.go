@@ -24,6 +24,7 @@ type Daemon struct {
 	Links   []admin.Interface
 	Entries []admin.Entry
 	Tap     capture.Tap
+	Known   []capture.Party
 }
 
 // Interfaces implements admin.Daemon.
@@ -34,6 +35,9 @@ func (d *Daemon) FDB() []admin.Entry { return d.Entries }
 
 // Capture implements admin.Daemon.
 func (d *Daemon) Capture() *capture.Tap { return &d.Tap }
+
+// Parties implements admin.Daemon.
+func (d *Daemon) Parties() []capture.Party { return d.Known }
 
 // Gateway is an admin.Gateway.
 type Gateway struct {

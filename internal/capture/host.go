@@ -1,0 +1,107 @@
+package capture
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	"eoib/ib"
+	"eoib/mactable"
+)
+
+// Party is a vNIC or a gateway that a daemon knows of.
+type Party struct {
+	Host string
+	VNIC string // empty for a gateway
+	Port ib.GUID
+	LID  ib.LID   // 0 if unknown
+	QPNs []ib.QPN // none for a vNIC that was refused
+	// HasMoreQPs makes it the owner of each QP on its port that no party lists.
+	HasMoreQPs bool
+}
+
+// PartyAt returns the party that has an endpoint.
+func PartyAt(host, vnic string, e *mactable.Endpoint) Party {
+	return Party{Host: host, VNIC: vnic, Port: e.GID.GUID(), LID: e.LID, QPNs: append([]ib.QPN{e.Control}, e.Data[:e.Queues]...)}
+}
+
+// isOnPortOf goes by the GID where a has one, since ports can share a LID.
+func (p *Party) isOnPortOf(a ib.Addr) bool {
+	if a.GID != (ib.GID{}) {
+		return a.GID.GUID() == p.Port
+	}
+	return a.LID != 0 && a.LID == p.LID
+}
+
+// Host is the parties that a name stands for. A QP that is new on one of their ports
+// counts as theirs until Update finds it to be another's, so that a capture shows
+// a host that restarts from its first packet.
+type Host struct {
+	name    string
+	parties atomic.Pointer[hostParties]
+}
+
+type hostParties struct {
+	named      []Party
+	neighbours []Party // the others on the ports and LIDs of the named
+}
+
+// FindHost looks a name up among parties: a host's or a gateway's name, HOST/VNIC,
+// a port's GUID, or the word gateway.
+func FindHost(name string, parties []Party) (*Host, error) {
+	h := &Host{name: name}
+	h.parties.Store(new(hostParties))
+	h.Update(parties)
+	if len(h.parties.Load().named) == 0 {
+		return nil, fmt.Errorf("no host is known as %q", name)
+	}
+	return h, nil
+}
+
+// Update looks the name up again. While it matches nobody, the host keeps its last
+// ports. One goroutine may call Update, while streams run.
+func (h *Host) Update(parties []Party) {
+	guid, _ := ib.ParseGUID(h.name) // a name gives 0, which is no port's
+	var next hostParties
+	for _, p := range parties {
+		byName := strings.EqualFold(h.name, p.Host) || strings.EqualFold(h.name, p.Host+"/"+p.VNIC)
+		if byName || guid != 0 && guid == p.Port || h.name == "gateway" && p.VNIC == "" && len(p.QPNs) > 0 {
+			next.named = append(next.named, p)
+		} else {
+			next.neighbours = append(next.neighbours, p)
+		}
+	}
+	if len(next.named) == 0 {
+		next.named = h.parties.Load().named
+	}
+	next.neighbours = slices.DeleteFunc(next.neighbours, func(other Party) bool {
+		return !slices.ContainsFunc(next.named, func(p Party) bool { return p.Port == other.Port || p.LID != 0 && p.LID == other.LID })
+	})
+	h.parties.Store(&next)
+}
+
+// takesPart reports whether the host is at either end of a packet. The daemon cannot
+// tell who else receives a multicast.
+func (h *Host) takesPart(r *record) bool {
+	parties, far := h.parties.Load(), r.From
+	if r.sent {
+		far = r.To
+	}
+	switch {
+	case listsQP(parties.named, r.local):
+		return true
+	case far.QPN == ib.MulticastQPN:
+		return false
+	case listsQP(parties.named, far):
+		return true
+	}
+	onNamedPort := slices.ContainsFunc(parties.named, func(p Party) bool { return p.isOnPortOf(far) })
+	return onNamedPort && !slices.ContainsFunc(parties.neighbours, func(p Party) bool {
+		return p.isOnPortOf(far) && (p.HasMoreQPs || slices.Contains(p.QPNs, far.QPN))
+	})
+}
+
+func listsQP(parties []Party, a ib.Addr) bool {
+	return slices.ContainsFunc(parties, func(p Party) bool { return p.isOnPortOf(a) && slices.Contains(p.QPNs, a.QPN) })
+}

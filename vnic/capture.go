@@ -1,0 +1,20 @@
+package vnic
+
+import "eoib/internal/capture"
+
+// Parties lists each vNIC's gateway and the members in its table.
+func (a *agent) Parties() []capture.Party {
+	var parties []capture.Party
+	for _, n := range a.nics {
+		status, table := n.copyTable()
+		if status.joined() {
+			gateway := capture.PartyAt(status.Gateway, "", &status.Endpoint)
+			gateway.HasMoreQPs = true // its endpoint leaves out the QP that members write to
+			parties = append(parties, gateway)
+		}
+		for _, m := range table.Members {
+			parties = append(parties, capture.PartyAt(m.Host, m.VNIC, &m.Endpoint))
+		}
+	}
+	return parties
+}
