@@ -5,7 +5,7 @@ import "eoib/internal/capture"
 // Parties lists each vNIC's gateway and the members in its table.
 func (a *agent) Parties() []capture.Party {
 	var parties []capture.Party
-	for _, n := range a.nics {
+	for _, n := range a.vnics() {
 		status, table := n.copyTable()
 		if status.joined() {
 			gateway := capture.PartyAt(status.Gateway, "", &status.Endpoint)
