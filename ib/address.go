@@ -41,9 +41,10 @@ func (q QPN) IsUnicast() bool { return q > 1 && q < MulticastQPN }
 // GUID is a port's EUI-64 identity.
 type GUID uint64
 
-var guidForms = regexp.MustCompile(`^(?i)((0x)?[0-9a-f]{16}|0x[0-9a-f]{9,15}|[0-9a-f]{4}([:.-][0-9a-f]{4}){3}|[0-9a-f]{2}([:-][0-9a-f]{2}){7})$`)
+// Without 0x, ibnetdiscover's form needs 13 digits to be told from a MAC.
+var guidForms = regexp.MustCompile(`^(?i)((0x)?[0-9a-f]{16}|0x[0-9a-f]{9,15}|[1-9a-f][0-9a-f]{12,14}|[0-9a-f]{4}([:.-][0-9a-f]{4}){3}|[0-9a-f]{2}([:-][0-9a-f]{2}){7})$`)
 
-// ParseGUID reads a GUID as ibstat, sysfs, saquery or a switch prints it.
+// ParseGUID reads a GUID as ibstat, ibnetdiscover, sysfs, saquery or a switch prints it.
 func ParseGUID(s string) (GUID, error) {
 	text := strings.ToLower(strings.TrimSpace(s))
 	n, err := strconv.ParseUint(strings.NewReplacer("0x", "", ":", "", "-", "", ".", "").Replace(text), 16, 64)

@@ -6,12 +6,12 @@ import (
 )
 
 func TestGUIDsAsPeoplePasteThem(t *testing.T) {
-	for _, text := range []string{"0x0002c9030020abcd", "0X0002C9030020ABCD", "0002:c903:0020:ABCD", " 0002c9030020abcd\r", "00:02:c9:03:00:20:ab:cd", "0x2c9030020abcd"} {
+	for _, text := range []string{"0x0002c9030020abcd", "0X0002C9030020ABCD", "0002:c903:0020:ABCD", " 0002c9030020abcd\r", "00:02:c9:03:00:20:ab:cd", "0x2c9030020abcd", "2c9030020abcd", "0x002c9030020abcd"} {
 		if got, err := ParseGUID(text); err != nil || got != 0x0002c9030020abcd {
 			t.Errorf("%q: %v, %v", text, got, err)
 		}
 	}
-	for _, text := range []string{"", "any", "0x0000000000000000", "0002:c903:0020", "02:4f:1a:00:9c:e1", "0x0002c9030020abcde", "1234"} {
+	for _, text := range []string{"", "any", "0x0000000000000000", "0002:c903:0020", "02:4f:1a:00:9c:e1", "0x0002c9030020abcde", "1234", "524f1a009ce1", "002c9030020abcd"} {
 		if got, err := ParseGUID(text); err == nil {
 			t.Errorf("%q was read as %v", text, got)
 		}

@@ -90,7 +90,7 @@ func Model[C any, P Config[C]](role Role[C]) *kong.Application { return grammar[
 func grammar[C any, P Config[C]](role Role[C], extra ...kong.Option) *kong.Kong {
 	options := []kong.Option{
 		kong.Name(role.Name), kong.Description(summaries[role.Name]), kong.ConfigureHelp(kong.HelpOptions{Compact: true}),
-		kong.DynamicCommand("run", "Run the daemon in the foreground.", "", &runCommand[C, P]{role: role}),
+		kong.DynamicCommand("run", "Run the daemon in the foreground.", "", newRunCommand[C, P](role)),
 		kong.DynamicCommand("status", "Show whether the daemon is working, and if not why.", "", &statusCommand{}),
 		kong.DynamicCommand("fdb", "List the MAC addresses on the fabric, and where each is.", "", &fdbCommand{}),
 	}

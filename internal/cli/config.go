@@ -17,6 +17,9 @@ import (
 type options[C any, P Config[C]] struct {
 	Role C                 `embed:""`
 	Log  daemonlog.Options `embed:""`
+
+	// warn is told of each value that loads, but may be mistyped.
+	warn func(error) `toml:"-"`
 }
 
 func (o *options[C, P]) shared() *settings.Common { return P(&o.Role).Shared() }
@@ -25,13 +28,15 @@ func (o *options[C, P]) shared() *settings.Common { return P(&o.Role).Shared() }
 // then the flags, and checks the result. For run, kong has bound the flags to the
 // fields of o, so applying them writes there.
 func (o *options[C, P]) load(defaults C, path string, flags *kong.Context) error {
-	*o = options[C, P]{Role: defaults, Log: daemonlog.Default()}
+	*o = options[C, P]{Role: defaults, Log: daemonlog.Default(), warn: o.warn}
+	doubts := flagDoubts(flags)
 	var file *tomlfile.Document
 	if path != "" {
 		var err error
 		if file, err = tomlfile.Read(path, o); err != nil {
 			return err
 		}
+		doubts = append(doubts, file.Doubts()...)
 		// A relative key file is beside the config file, so that the service and
 		// check-config find the same one whatever their working directories.
 		keyFile := &o.shared().KeyFile
@@ -41,6 +46,9 @@ func (o *options[C, P]) load(defaults C, path string, flags *kong.Context) error
 	}
 	if _, err := flags.Apply(); err != nil {
 		return err
+	}
+	for _, doubt := range doubts {
+		o.warn(doubt)
 	}
 	err := o.check()
 	fault, ok := errors.AsType[*settings.Error](err)
@@ -75,7 +83,8 @@ func (c *checkConfigCommand[C, P]) Run(t *terminal, line *kong.Context) error {
 	if c.File == "" {
 		return errors.New("the name of the file to check is empty")
 	}
-	if err := new(options[C, P]).load(c.role.Default(), c.File, line); err != nil {
+	loaded := options[C, P]{warn: t.printWarning}
+	if err := loaded.load(c.role.Default(), c.File, line); err != nil {
 		return err
 	}
 	return t.println(c.File + ": ok")
