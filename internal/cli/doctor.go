@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	"eoib/ib"
 	"eoib/internal/display"
@@ -23,8 +24,9 @@ func (c *doctorCommand) Run(ctx context.Context, t *terminal) error {
 	if err := c.print(t, checks); err != nil {
 		return err
 	}
-	total := len(checks)
-	if failed := slices.DeleteFunc(checks, func(c doctor.Check) bool { return c.OK }); len(failed) > 0 {
+	made := slices.DeleteFunc(checks, func(c doctor.Check) bool { return c.Skipped })
+	total := len(made)
+	if failed := slices.DeleteFunc(made, func(c doctor.Check) bool { return c.OK }); len(failed) > 0 {
 		return fmt.Errorf("%d of %d checks failed; begin with %s", len(failed), total, failed[0].Name)
 	}
 	return nil
@@ -35,12 +37,20 @@ func (c *doctorCommand) print(t *terminal, checks []doctor.Check) error {
 		return printJSON(t, checks)
 	}
 	var rows [][]string
+	var skipped []string
 	for _, check := range checks {
-		verdict := "FAIL"
-		if check.OK {
-			verdict = "ok"
+		switch {
+		case check.Skipped:
+			skipped = append(skipped, check.Name)
+		case check.OK:
+			rows = append(rows, []string{"ok", check.Name, check.Detail})
+		default:
+			rows = append(rows, []string{"FAIL", check.Name, check.Detail})
 		}
-		rows = append(rows, []string{verdict, check.Name, check.Detail})
 	}
-	return t.println(display.Columns(rows)...)
+	lines := display.Columns(rows)
+	if len(skipped) > 0 {
+		lines = append(lines, "", "Cannot be checked until that is fixed: "+strings.Join(skipped, ", "))
+	}
+	return t.println(lines...)
 }

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"slices"
 	"strings"
 	"testing"
 
@@ -127,6 +128,27 @@ func TestDoctorFailsIfACheckDoes(t *testing.T) {
 	var checks []doctor.Check
 	if err := json.Unmarshal([]byte(got.stdout), &checks); err != nil || got.status != exitFailure || !strings.HasSuffix(got.stderr, "begin with pkey\n") {
 		t.Errorf("%+v: %v", got, err)
+	}
+}
+
+func TestDoctorGivesTheCauseOnceAndJSONKeepsEveryCheck(t *testing.T) {
+	var healthy, checks []doctor.Check
+	err := errors.Join(
+		json.Unmarshal([]byte(command(t, hostRole, "doctor", "--json", "--fabric", "sim:"+t.TempDir()).stdout), &healthy),
+		json.Unmarshal([]byte(command(t, hostRole, "doctor", "--json", "--fabric", "absent0").stdout), &checks))
+	if err != nil || len(checks) != len(healthy) {
+		t.Fatalf("%v: %d checks without an adapter, and %d with one", err, len(checks), len(healthy))
+	}
+	got := command(t, hostRole, "doctor", "--fabric", "absent0")
+	var causes []string
+	for line := range strings.Lines(got.stdout) {
+		// Whether the machine's own checks fail depends on who runs the test.
+		if words := strings.Fields(line); strings.HasPrefix(line, "FAIL") && !slices.Contains([]string{"locked-memory", "privileges", "tap"}, words[1]) {
+			causes = append(causes, words[1])
+		}
+	}
+	if len(causes) != 1 || got.status != exitFailure || !strings.HasSuffix(got.stderr, "begin with "+causes[0]+"\n") || !strings.Contains(got.stdout, "port-state, link-layer") {
+		t.Errorf("%+v", got)
 	}
 }
 

@@ -4,6 +4,9 @@ package doctor
 
 import (
 	"context"
+	"errors"
+	"slices"
+	"strings"
 
 	"eoib/ib"
 	"eoib/settings"
@@ -21,6 +24,8 @@ type Check struct {
 	Name   string `json:"name"`
 	OK     bool   `json:"ok"`
 	Detail string `json:"detail"`
+	// Skipped marks a failure that only follows from an earlier one.
+	Skipped bool `json:"skipped,omitempty"`
 }
 
 // Run makes every check, whichever fail. It leaves nothing behind, and does not
@@ -51,7 +56,9 @@ func Run(ctx context.Context, o Options) []Check {
 		if err != nil {
 			detail = err.Error()
 		}
-		checks = append(checks, Check{check.name, err == nil, detail})
+		// A library that is missing is also why the device cannot be opened.
+		repeats := err != nil && slices.ContainsFunc(checks, func(c Check) bool { return !c.OK && strings.Contains(c.Detail, detail) })
+		checks = append(checks, Check{Name: check.name, OK: err == nil, Detail: detail, Skipped: repeats || errors.Is(err, errNoPort)})
 	}
 	return checks
 }

@@ -87,7 +87,7 @@ func TestWithoutADeviceTheMachineIsStillChecked(t *testing.T) {
 	checks := Run(t.Context(), Options{Fabric: settings.Fabric{Device: "absent0"}, PKey: ib.DefaultPKey})
 	want := map[string]string{"device": "", "subnet-administrator": ""}
 	for _, name := range []string{"port-state", "link-layer", "lid", "subnet-manager", "pkey", "mtu", "queue-pair"} {
-		want[name] = "cure device"
+		want[name] = "no port could be opened"
 	}
 	wantFailures(t, checks, want)
 	for _, check := range checks[len(checks)-2:] {
@@ -110,7 +110,7 @@ func TestAgainstOpenSM(t *testing.T) {
 		return checks
 	}
 	groups := len(subnet.Groups())
-	withoutVerbs := map[string]string{"device": "", "mtu": "cure device", "queue-pair": "cure device"}
+	withoutVerbs := map[string]string{"device": "", "mtu": "no port could be opened", "queue-pair": "no port could be opened"}
 	const ibsimSlots = 10
 	for range ibsimSlots {
 		wantFailures(t, run("0xffff"), withoutVerbs)

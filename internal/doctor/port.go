@@ -15,7 +15,7 @@ import (
 	"eoib/internal/ibport"
 )
 
-var errNoPort = errors.New("not checked, since no port is open: cure device first")
+var errNoPort = errors.New("not checked, since no port could be opened: see the check named device")
 
 // checkedPort is the port under test, as far as it could be reached. Where libibverbs cannot open
 // it, libibumad may still tell its state and talk to the subnet administrator.
@@ -51,7 +51,7 @@ func examine(o Options) *checkedPort {
 	}
 	client, err := sa.Open(o.Fabric.Device, int(o.Fabric.Port))
 	if err != nil {
-		p.saErr = err
+		p.saErr = errNoPort // the device check has the cause
 		return p
 	}
 	p.sa, p.close = client, func() { _ = client.Close() }
