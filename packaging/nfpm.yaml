@@ -13,9 +13,9 @@ description: |
 recommends: [rdma-core]
 overrides:
   deb:
-    depends: [libc6, libibverbs1, ibverbs-providers, libibumad3]
+    depends: [libc6, libibverbs1, ibverbs-providers, libibumad3, iproute2]
   rpm:
-    depends: [glibc, libibverbs, libibumad]
+    depends: [glibc, libibverbs, libibumad, iproute]
 scripts:
   postinstall: packaging/hooks/reload-units
   preremove: packaging/hooks/stop-units

@@ -72,13 +72,24 @@ func TestWithThePrograms(t *testing.T) {
 
 	t.Run("systemd accepts the units", func(t *testing.T) {
 		for _, role := range roles {
-			unit := strings.ReplaceAll(read(t, "systemd/"+role+".service"), "/usr/bin", dir)
-			// A misspelt setting is only a warning.
-			if out := run(t, "systemd-analyze", "verify", "--man=no", write(t, filepath.Join(dir, role+".service"), unit)); strings.Contains(out, role) {
-				t.Error(out)
+			for _, file := range []string{role + ".service", role + "@.service"} {
+				unit := strings.ReplaceAll(read(t, "systemd/"+file), "/usr/bin", dir)
+				// A misspelt setting is only a warning.
+				if out := run(t, "systemd-analyze", "verify", "--man=no", write(t, filepath.Join(dir, file), unit)); strings.Contains(out, role) {
+					t.Error(out)
+				}
 			}
 		}
 	})
+}
+
+func TestTemplatesDifferOnlyInTheInstance(t *testing.T) {
+	for _, role := range roles {
+		withoutInstance := strings.NewReplacer(" (%i)", "", " eoibgw@%i.service", "", " --admin /run/eoib/"+role+"-%i.sock", "", "-%i.toml", ".toml")
+		if withoutInstance.Replace(read(t, "systemd/"+role+"@.service")) != read(t, "systemd/"+role+".service") {
+			t.Errorf("%s@.service and %[1]s.service have drifted apart", role)
+		}
+	}
 }
 
 func TestAlertRules(t *testing.T) { run(t, "promtool", "test", "rules", "monitoring/alerts_test.yml") }
