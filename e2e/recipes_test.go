@@ -33,6 +33,9 @@ func runRecipes(t *testing.T, inGuest bool) {
 			continue
 		}
 		found++
+		if strings.Contains(section, "# systemctl ") {
+			continue // the tests in ../systemd run it
+		}
 		if title, _, _ := strings.Cut(section, "\n"); rareDevice.MatchString(section) == inGuest {
 			chosen++
 			t.Run(title, func(t *testing.T) { runRecipe(t, section) })

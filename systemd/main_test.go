@@ -1,0 +1,155 @@
+// Package systemd tests the .deb as an operator uses it: installed in containers
+// that boot real systemd, on the simulated fabric. scripts/container makes their root.
+package systemd
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+
+	"eoib/internal/admin"
+	"eoib/internal/lab"
+	"eoib/internal/testenv"
+)
+
+const containerRoot = "../.cache/container/root"
+
+var scratch string
+
+func TestMain(m *testing.M) {
+	var err error
+	if scratch, err = os.MkdirTemp("", "eoib-systemd-"); err != nil {
+		panic(err)
+	}
+	defer os.RemoveAll(scratch) //nolint:errcheck // the tests are over
+	m.Run()
+}
+
+func check(t testing.TB, errs ...error) {
+	t.Helper()
+	if err := errors.Join(errs...); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func output(cmd *exec.Cmd) (string, error) {
+	out, err := cmd.CombinedOutput()
+	if err != nil {
+		err = fmt.Errorf("%s: %w: %s", cmd, err, out)
+	}
+	return strings.TrimSpace(string(out)), err
+}
+
+// deb is a package's file, and its programs unpacked.
+type deb struct {
+	path string
+	lab.Binaries
+}
+
+// buildDeb runs the scripts/package of a checkout.
+func buildDeb(checkout, name string) (deb, error) {
+	dist := filepath.Join(scratch, name+"-dist")
+	build := exec.Command(filepath.Join(checkout, "scripts/package"), "amd64")
+	build.Env = append(os.Environ(), "DIST="+dist)
+	if _, err := output(build); err != nil {
+		return deb{}, err
+	}
+	return unpackDeb(dist, name)
+}
+
+func unpackDeb(dist, name string) (deb, error) {
+	paths, err := filepath.Glob(filepath.Join(dist, "eoib_*_amd64.deb"))
+	if err != nil || len(paths) != 1 {
+		return deb{}, errors.Join(err, fmt.Errorf("want one .deb for amd64 in %s, and have %q", dist, paths))
+	}
+	dir := filepath.Join(scratch, name)
+	_, err = output(exec.Command("dpkg-deb", "--extract", paths[0], dir))
+	return deb{paths[0], lab.Binaries(filepath.Join(dir, "usr/bin"))}, err
+}
+
+// todaysDeb is built once. EOIB_DIST names a directory that has it already.
+var todaysDeb = sync.OnceValues(func() (deb, error) {
+	if dist := os.Getenv("EOIB_DIST"); dist != "" {
+		return unpackDeb(dist, "today")
+	}
+	return buildDeb("..", "today")
+})
+
+// releasedDeb builds in a repository of its own, since a package takes its version from git.
+// That borrows this checkout's objects: git clone would refuse a checkout of another user's.
+func releasedDeb(t *testing.T) deb {
+	t.Helper()
+	objects, err := output(exec.Command("git", "rev-parse", "--path-format=absolute", "--git-path", "objects"))
+	check(t, err)
+	checkout := t.TempDir()
+	_, err = output(exec.Command("git", "init", checkout))
+	check(t, err)
+	check(t, os.WriteFile(filepath.Join(checkout, ".git/objects/info/alternates"), []byte(objects+"\n"), 0o644))
+	if _, err := output(exec.Command("git", "-C", checkout, "checkout", lab.ReleaseCommit)); err != nil {
+		testenv.Missing(t, fmt.Sprintf("the release (%v: %v)", lab.ErrNoRelease, err))
+	}
+	release, err := buildDeb(checkout, "release")
+	check(t, err)
+	return release
+}
+
+// router is the LAN's address in the manual.
+const router = "192.0.2.1"
+
+// site is one test's LAN, with the manual's router and DHCP server.
+type site struct {
+	*lab.Lab
+	t     *testing.T
+	today deb
+	dhcp  *lab.Process
+}
+
+func newSite(t *testing.T) *site {
+	t.Helper()
+	t.Parallel()
+	testenv.Root(t)
+	testenv.Programs(t, "systemd-nspawn", "unshare", "nsenter", "dpkg-deb", "dnsmasq", "git", "ip", "ping")
+	if _, err := os.Stat(containerRoot); err != nil {
+		testenv.Missing(t, "the root that scripts/container makes")
+	}
+	today, err := todaysDeb()
+	check(t, err)
+	l, err := lab.New(today.Binaries)
+	check(t, err)
+	t.Cleanup(func() {
+		if t.Failed() {
+			for _, p := range l.Processes() {
+				t.Logf("%s\n%s", p, p.Log())
+			}
+		}
+		check(t, l.Close())
+	})
+	check(t, os.MkdirAll(l.Subnet(), 0o700), l.LAN.IP("address add "+router+"/24 dev br0"))
+	dhcp, err := l.LAN.Start("dnsmasq", "--no-daemon", "--conf-file=/dev/null", "--port=0", "--interface=br0", "--no-ping",
+		"--dhcp-range=192.0.2.128,192.0.2.254", "--dhcp-authoritative", "--leasefile-ro")
+	check(t, err)
+	return &site{l, t, today, dhcp}
+}
+
+// gateway starts a gateway that admits anybody, outside any container.
+func (s *site) gateway(name string, flags ...string) *lab.Daemon {
+	s.t.Helper()
+	d, err := s.Gateway(name, append(flags, "--allow", "any")...)
+	check(s.t, err)
+	check(s.t, d.Await(admin.Forwarding))
+	return d
+}
+
+// reaches waits until the LAN's ping of an address is answered.
+func (s *site) reaches(address string) {
+	s.t.Helper()
+	testenv.Eventually(s.t, func() error {
+		_, err := s.LAN.Run("ping", "-n", "-c", "1", "-W", "0.5", address)
+		return err
+	})
+}
