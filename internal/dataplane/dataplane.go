@@ -20,8 +20,9 @@ type Ethernet interface {
 	Read(space []byte, into []offload.Packet) (n, used int, err error)
 	// Drained reports whether the last Read left nothing waiting.
 	Drained() bool
-	// Write borrows the frames until it returns, and counts those that it loses.
-	Write(frames []eth.Frame, verified []offload.Verified)
+	// Write borrows the frames until it returns, and counts those that it loses. It asks
+	// fresh before each system call, and drops the rest once that says no.
+	Write(frames []eth.Frame, verified []offload.Verified, fresh func() bool)
 }
 
 // QP is a fabric.QP that recovers from its own faults. Every send is reaped in the end,
@@ -37,10 +38,11 @@ type QP interface {
 	Disarm(signalled bool)
 }
 
-// Limits are the sizes in force. Both are zero while a vNIC has no gateway.
+// Limits is what holds for one batch. The sizes are zero while a vNIC has no gateway.
 type Limits struct {
 	MTU       eth.MTU
 	FabricMTU ib.MTU
+	Lease     Lease
 }
 
 // Policy is a role's forwarding decisions, for one engine. Frames given to it

@@ -54,7 +54,7 @@ type Config struct {
 // Injection is a frame that the daemon itself sends.
 type Injection struct {
 	Frame eth.Frame
-	To    ib.Dest
+	To    ib.Dest // with no handle, the frame goes to Ethernet
 }
 
 // Engine is one queue's forwarding loop.
@@ -63,6 +63,10 @@ type Engine struct {
 	sleeper    *sleeper.Thread // set by NewThreads
 	limits     Limits
 	injections chan Injection
+
+	lapses       uint32 // of the lease, as last seen
+	discardUntil time.Duration
+	fresh        func() bool // isFresh, bound once
 
 	// Towards the fabric.
 	ring         *encap.Ring
@@ -97,7 +101,7 @@ func (t *tally) moveTo(frames, bytes *atomic.Uint64) {
 
 // New returns an engine. Threads runs it, or a test can call Turn.
 func New(config Config) *Engine {
-	return &Engine{
+	e := &Engine{
 		Config:      config,
 		injections:  make(chan Injection, readBatch),
 		ring:        encap.NewRing(config.QP.Memory(), SendDepth),
@@ -105,6 +109,8 @@ func New(config Config) *Engine {
 		frames:      make([]eth.Frame, 0, receiveBatch),
 		verified:    make([]offload.Verified, 0, receiveBatch),
 	}
+	e.fresh = e.isFresh
+	return e
 }
 
 // inject has the engine send a frame. It waits while the engine is behind.
@@ -136,6 +142,10 @@ func (e *Engine) run(stop *atomic.Bool) {
 // written ready by the time that the write returns.
 func (e *Engine) Turn(now time.Duration) (worked, more bool) {
 	e.limits = e.Policy.Begin(now)
+	if e.mustDiscard(now) {
+		more = e.discard()
+		return more, more
+	}
 	received := e.receive(now)
 	transmitted, more := e.transmit()
 	return received > 0 || transmitted, more || received == receiveBatch

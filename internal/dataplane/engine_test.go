@@ -78,7 +78,10 @@ func (e *scriptedEthernet) Read(space []byte, into []offload.Packet) (n, used in
 	return 1, used, nil
 }
 
-func (e *scriptedEthernet) Write(frames []eth.Frame, verified []offload.Verified) {
+func (e *scriptedEthernet) Write(frames []eth.Frame, verified []offload.Verified, fresh func() bool) {
+	if !fresh() {
+		return
+	}
 	e.merger.Reset()
 	for i, f := range frames {
 		e.merger.Add(f, verified[i])
@@ -148,7 +151,7 @@ func TestAFullRingPushesBackAndLosesNothing(t *testing.T) {
 		segment uint16
 		mtu     ib.MTU
 	}{{48, ib.MTU1024}, {1460, ib.MTU1024}, {8960, ib.MTU2048}, {32000 / 8, ib.MTU4096}} {
-		r := newRig(Limits{eth.MaxMTU, c.mtu}, true)
+		r := newRig(Limits{MTU: eth.MaxMTU, FabricMTU: c.mtu}, true)
 		var sent, got []byte
 		var packets []offload.Packet
 		for i := range 80 {
@@ -193,7 +196,7 @@ func TestBadFramesAreCountedAndTheNextOnePasses(t *testing.T) {
 		{want: drop.Reassembly, datagram: slices.Concat([]byte{0xC0, 0x01, 0, 1}, good)},
 		{want: drop.Reassembly, datagram: slices.Concat([]byte{0xC0, 0x20, 0, 1}, good)},
 	} {
-		r, packets := newRig(Limits{eth.DefaultMTU, ib.MTU2048}, true), []offload.Packet{c.packet, {Buf: good}}
+		r, packets := newRig(Limits{MTU: eth.DefaultMTU, FabricMTU: ib.MTU2048}, true), []offload.Packet{c.packet, {Buf: good}}
 		if c.datagram != nil {
 			r.qp.arrived, packets = []ib.Received{{Payload: c.datagram}}, packets[1:]
 		}
@@ -234,7 +237,7 @@ func TestAVerdictIsNotReusedForAFrameThatDiffers(t *testing.T) {
 			"length": func(d *ib.Received) { d.Payload = append(d.Payload, make([]byte, 1500)...) },
 		} {
 			r := newRig(Limits{}, true)
-			r.Policy = pickyPolicy{openPolicy{Limits{eth.DefaultMTU, ib.MTU2048}}}
+			r.Policy = pickyPolicy{openPolicy{Limits{MTU: eth.DefaultMTU, FabricMTU: ib.MTU2048}}}
 			r.qp.arrived = []ib.Received{{Payload: []byte(good)}, {Payload: []byte(good)}, {Payload: []byte(good)}}
 			change(&r.qp.arrived[2])
 			r.forward(nil)
@@ -246,7 +249,7 @@ func TestAVerdictIsNotReusedForAFrameThatDiffers(t *testing.T) {
 }
 
 func TestTheEngineAllocatesNothing(t *testing.T) {
-	r, packets := newRig(Limits{eth.DefaultMTU, ib.MTU1024}, false), []offload.Packet{tcpPacket(t, make([]byte, 64000), 1460), {Buf: make([]byte, 5)}}
+	r, packets := newRig(Limits{MTU: eth.DefaultMTU, FabricMTU: ib.MTU1024}, false), []offload.Packet{tcpPacket(t, make([]byte, 64000), 1460), {Buf: make([]byte, 5)}}
 	if allocs := testing.AllocsPerRun(100, func() { r.forward(packets) }); allocs != 0 || r.Traffic.FromFabricFrames.Load() != 101*44 {
 		t.Fatalf("%v allocations a packet, for %d frames in all", allocs, r.Traffic.FromFabricFrames.Load())
 	}
@@ -255,7 +258,7 @@ func TestTheEngineAllocatesNothing(t *testing.T) {
 // BenchmarkEngine takes 64 KiB packets out through the ring and back in through
 // the merger. One copy stands for the kernel's, and one for the adapter's.
 func BenchmarkEngine(b *testing.B) {
-	r, packets := newRig(Limits{eth.DefaultMTU, ib.MTU2048}, false), []offload.Packet{tcpPacket(b, make([]byte, 44*1460), 1460)}
+	r, packets := newRig(Limits{MTU: eth.DefaultMTU, FabricMTU: ib.MTU2048}, false), []offload.Packet{tcpPacket(b, make([]byte, 44*1460), 1460)}
 	b.SetBytes(44 * 1460)
 	b.ReportAllocs()
 	for b.Loop() {

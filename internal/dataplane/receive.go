@@ -21,6 +21,10 @@ func (e *Engine) receive(now time.Duration) int {
 	if n == 0 {
 		return 0
 	}
+	if now < e.discardUntil || !e.isFresh() {
+		e.Drops.Add(drop.Stale, n)
+		return n
+	}
 	var accepted tally
 	var relayed uint64
 	var last lastVerdict
@@ -55,13 +59,17 @@ func (e *Engine) receive(now time.Duration) int {
 		e.post()
 		e.Traffic.Relayed.Add(relayed)
 	}
-	if len(e.frames) > 0 {
-		e.Ethernet.Write(e.frames, e.verified)
-		e.frames, e.verified = e.frames[:0], e.verified[:0]
-	}
+	e.write()
 	accepted.moveTo(&e.Traffic.FromFabricFrames, &e.Traffic.FromFabricBytes)
 	e.Drops.Add(drop.Reassembly, e.reassembler.Release())
 	return n
+}
+
+func (e *Engine) write() {
+	if len(e.frames) > 0 {
+		e.Ethernet.Write(e.frames, e.verified, e.fresh)
+		e.frames, e.verified = e.frames[:0], e.verified[:0]
+	}
 }
 
 func (e *Engine) deliver(frame eth.Frame, sum encap.Checksum, untag bool) {

@@ -64,6 +64,15 @@ func (t *Threads) Inject(ctx context.Context, injection Injection) {
 	t.engines[0].inject(ctx, injection)
 }
 
+// Offer is Inject for a frame that may be lost. It never waits.
+func (t *Threads) Offer(injection Injection) {
+	select {
+	case t.engines[0].injections <- injection:
+		t.engines[0].sleeper.Wake()
+	default:
+	}
+}
+
 // Stop undoes Start, and returns once the engines have ended.
 func (t *Threads) Stop() {
 	t.stopped.Store(true)

@@ -20,12 +20,20 @@ func (e *Engine) transmit() (worked, more bool) {
 	for len(e.injections) > 0 && !e.blocked {
 		e.blocked = !e.canCopy(eth.MaxFrameLen)
 		if !e.blocked {
-			injection := <-e.injections
-			e.copyOut(injection.To, ib.MTU1024, encap.Unknown, injection.Frame)
+			e.sendOwn(<-e.injections)
 		}
 	}
 	e.post()
 	return worked, worked && !e.blocked && !e.Ethernet.Drained()
+}
+
+func (e *Engine) sendOwn(injection Injection) {
+	if injection.To.Handle != nil {
+		e.copyOut(injection.To, ib.MTU1024, encap.Unknown, injection.Frame)
+		return
+	}
+	e.deliver(injection.Frame, encap.Unknown, false)
+	e.write()
 }
 
 // pending reports whether frames in the arena have yet to be added to the ring.

@@ -35,6 +35,7 @@ const (
 	UnknownUnicast
 	PortDown
 	LinkDown
+	Stale
 
 	// Frames that found no room, or met a fault.
 	Kernel
@@ -66,7 +67,7 @@ var names = [reasons]string{
 	Stranger: "stranger", WrongTag: "wrong_tag", ForeignMAC: "foreign_mac", VLAN: "forbidden_vlan",
 	MACLimit: "mac_limit", MACFlap: "mac_flap", Storm: "storm",
 	NotJoined: "not_joined", NoGateway: "no_gateway", NoRoute: "no_route", UnknownUnicast: "unknown_unicast",
-	PortDown: "port_down", LinkDown: "link_down",
+	PortDown: "port_down", LinkDown: "link_down", Stale: "stale",
 	Kernel: "kernel_queue", FabricOverrun: "fabric_overrun", SendFull: "send_ring_full", SendError: "send_error",
 	EthernetFull: "ethernet_full", EthernetError: "ethernet_error",
 	ControlMalformed: "control_malformed", ControlVersion: "control_version", ControlKey: "control_key",

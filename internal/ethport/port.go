@@ -72,4 +72,4 @@ type Drops struct {
 }
 
 // Lost counts the frames of one Write that the kernel did not take.
-type Lost struct{ Down, Oversize, Full, Other int }
+type Lost struct{ Down, Oversize, Full, Stale, Other int }

@@ -14,10 +14,20 @@ const writeBatch = 256
 // order. verified has an entry for each frame. Write neither changes the frames
 // nor needs them after it returns.
 func (q *Queue) Write(frames []eth.Frame, verified []offload.Verified) Lost {
+	return q.WriteWhile(frames, verified, func() bool { return true })
+}
+
+// WriteWhile is Write for frames that can go stale. It asks fresh before each system call,
+// and drops what that refuses.
+func (q *Queue) WriteWhile(frames []eth.Frame, verified []offload.Verified, fresh func() bool) Lost {
 	var lost Lost
 	if q.merger == nil {
 		for _, f := range frames {
-			lost.add(rawWrite(q.writeFD, f), 1)
+			if fresh() {
+				lost.add(rawWrite(q.writeFD, f), 1)
+			} else {
+				lost.Stale++
+			}
 		}
 		return lost
 	}
@@ -28,17 +38,17 @@ func (q *Queue) Write(frames []eth.Frame, verified []offload.Verified) Lost {
 		for i := at; i < min(at+writeBatch, len(frames)); i++ {
 			q.merger.Add(frames[i], verified[i])
 		}
-		q.writeAll(q.merger.Writes(), &lost)
+		q.writeAll(q.merger.Writes(), fresh, &lost)
 	}
 	return lost
 }
 
-func (q *Queue) writeAll(writes []offload.Write, lost *Lost) {
+func (q *Queue) writeAll(writes []offload.Write, fresh func() bool, lost *Lost) {
 	messages, free := q.messages[:len(writes)], q.iovecs
 	for i := range writes {
 		free = messages[i].gather(free, writes[i].Parts...)
 	}
-	for len(writes) > 0 {
+	for len(writes) > 0 && fresh() {
 		n, errno := q.send(messages)
 		q.port.merging.accepted(writes[:n])
 		if errno != 0 {
@@ -51,6 +61,9 @@ func (q *Queue) writeAll(writes []offload.Write, lost *Lost) {
 			n++
 		}
 		writes, messages = writes[n:], messages[n:]
+	}
+	for _, w := range writes {
+		lost.Stale += len(w.Frames)
 	}
 }
 

@@ -39,13 +39,14 @@ type countedQueue struct {
 	linkUp *atomic.Bool
 }
 
-func (q countedQueue) Write(frames []eth.Frame, verified []offload.Verified) {
-	lost := q.Queue.Write(frames, verified)
+func (q countedQueue) Write(frames []eth.Frame, verified []offload.Verified, fresh func() bool) {
+	lost := q.WriteWhile(frames, verified, fresh)
 	if lost.Full > 0 && !q.linkUp.Load() { // an interface without carrier also says that it has no room
 		lost.Down, lost.Full = lost.Down+lost.Full, 0
 	}
 	q.drops.Add(drop.LinkDown, lost.Down)
 	q.drops.Add(drop.Oversize, lost.Oversize)
 	q.drops.Add(drop.EthernetFull, lost.Full)
+	q.drops.Add(drop.Stale, lost.Stale)
 	q.drops.Add(drop.EthernetError, lost.Other)
 }

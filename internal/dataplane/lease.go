@@ -1,0 +1,54 @@
+package dataplane
+
+import (
+	"time"
+
+	"eoib/internal/drop"
+	"eoib/internal/offload"
+)
+
+// discardFor bounds the emptying of the queues, which new traffic might never let end.
+const discardFor = 100 * time.Millisecond
+
+// Lease keeps an engine from forwarding frames that have waited through a pause of the whole
+// process, such as that of a stopped VM. The zero Lease never ends.
+type Lease struct {
+	// Until is when the engine starts to discard all frames, unless the lease is renewed.
+	Until time.Duration
+	// Lapses counts the times that it was renewed too late. After each the engine empties
+	// its queues, so wake it.
+	Lapses uint32
+}
+
+func (l Lease) isOver(now time.Duration) bool { return l.Until != 0 && now >= l.Until }
+
+// isFresh reads the clock, because a pause can come in the middle of a batch.
+func (e *Engine) isFresh() bool {
+	return e.limits.Lease.Until == 0 || !e.limits.Lease.isOver(e.Clock())
+}
+
+// mustDiscard reports whether what is queued may be from before a pause.
+func (e *Engine) mustDiscard(now time.Duration) bool {
+	lease := e.limits.Lease
+	if lease.Lapses != e.lapses {
+		e.lapses, e.discardUntil = lease.Lapses, now+discardFor
+	}
+	return lease.isOver(now) || now < e.discardUntil
+}
+
+// discard drops one batch from each side, and reports whether either may have more.
+func (e *Engine) discard() (more bool) {
+	received := e.QP.Receive(e.received[:])
+	e.reap()
+	held := len(e.unsent)
+	e.unsent, e.splitter, e.blocked = nil, offload.Splitter{}, false
+	e.read()
+	e.Drops.Add(drop.Stale, received+held+len(e.unsent))
+	more = received > 0 || len(e.unsent) > 0
+	e.unsent = nil
+	e.post()
+	if !more && !e.blocked {
+		e.discardUntil = 0
+	}
+	return more
+}
