@@ -72,6 +72,16 @@ linters:
           list-mode: lax
           allow: [eoib/ib, eoib/ctrlproto, eoib/internal/drop, eoib/internal/fabric$, eoib/internal/ibport, eoib/internal/mcast, eoib/internal/route, eoib/internal/sleeper]
           deny: [{pkg: eoib/, desc: the control loop knows neither Ethernet nor the engines}]
+        forward:
+          files: ["**/internal/forward/*.go", "!$test"]
+          list-mode: lax
+          allow: [eoib/eth, eoib/ib, eoib/mactable, eoib/ctrlproto, eoib/internal/dataplane, eoib/internal/drop, eoib/internal/offload, eoib/internal/ratelimit]
+          deny: [{pkg: eoib/, desc: the rules know no device and no role}]
+        plumbing:
+          files: ["**/internal/connlimit/*.go", "**/internal/unixsock/*.go", "**/internal/sdnotify/*.go", "**/internal/ifname/*.go", "**/internal/daemonlog/*.go", "!$test"]
+          list-mode: lax
+          allow: [eoib/internal/printable]
+          deny: [{pkg: eoib/, desc: plumbing knows nothing of EoIB}]
         describe:
           files: ["**/internal/admin/describe/*.go", "!$test"]
           deny: [{pkg: sync$, desc: a report is made from copies and takes no lock}]

@@ -53,7 +53,7 @@ func (g *Gateway) consider(m *join, e mactable.Endpoint) (offer, Trouble) {
 		return offer{}, Trouble{SmallMTU, fmt.Sprintf("the port's MTU is %d and the network's fabric MTU is %d: start gateway %s with --fabric-mtu %[1]d", m.portMTU, c.FabricMTU, c.Name)}
 	}
 	if grant.OwnMACOnly {
-		m = &join{wish: Wish{MTU: m.wish.MTU}, host: m.host, vnic: m.vnic}
+		m = &join{wish: Wish{MTU: m.wish.MTU}, host: m.host, vnic: m.vnic, acceptsPeers: m.acceptsPeers}
 	}
 	mac := cmp.Or(grant.MAC, m.wish.MAC, c.Network.MAC(port, m.vnic))
 	if g.pinned[mac] && mac != grant.MAC {
@@ -62,7 +62,7 @@ func (g *Gateway) consider(m *join, e mactable.Endpoint) (offer, Trouble) {
 	return offer{
 		member: &mactable.Member{
 			ID: c.Network.memberID(port, m.vnic), Endpoint: e, VLANs: grant.vlans(),
-			MAC: mac, Host: cmp.Or(grant.Name, m.host), VNIC: m.vnic,
+			MAC: mac, Host: cmp.Or(grant.Name, m.host), VNIC: m.vnic, AcceptsPeers: m.acceptsPeers && c.Cooperative,
 		},
 		terms: Terms{
 			MTU: min(cmp.Or(m.wish.MTU, eth.MaxMTU), c.MTU), FabricMTU: c.FabricMTU,
@@ -128,7 +128,7 @@ func (g *Gateway) contest(now time.Duration, newcomer *mactable.Member, sameAgen
 	case namesake != nil && !takesOver:
 		return g.challenge(now, namesake, fmt.Sprintf("another agent on this port already runs a vNIC named %s: choose another --name", newcomer.VNIC))
 	case holder != nil && holder != namesake && holder.probes > holderProbes:
-		g.remove(now, holder, "it did not answer for its MAC")
+		g.remove(now, holder, "it did not answer for its MAC", change{})
 	case holder != nil && holder != namesake:
 		return g.challenge(now, holder, fmt.Sprintf("MAC %s is in use by %s: choose another", newcomer.MAC, title(holder.seat.Member())))
 	}
@@ -172,7 +172,7 @@ func (g *Gateway) review(now time.Duration, s *session) {
 	if trouble.Reason != 0 {
 		g.noteRefusal(now, Subject{old.Endpoint.GID.GUID(), old.VNIC}, old.Host, trouble)
 		g.send(old.Endpoint.ControlAddr(), g.epoch, &refusal{s.join.nonce, trouble})
-		g.remove(now, s, trouble.Detail)
+		g.remove(now, s, trouble.Detail, change{})
 		return
 	}
 	g.install(now, s, o, false)

@@ -9,11 +9,11 @@ import (
 	"eoib/mactable"
 )
 
-// maxCandidates bounds the gateways that a host remembers. Past epochs are among
+// maxCandidates bounds the gateways that a machine remembers. Past epochs are among
 // them, so that their adverts cannot be replayed.
 const maxCandidates = 64
 
-// candidate is one epoch of a gateway that a host has heard.
+// candidate is one epoch of a gateway that has been heard.
 type candidate struct {
 	id       gatewayID
 	epoch    epoch
@@ -21,9 +21,14 @@ type candidate struct {
 	endpoint mactable.Endpoint
 	counter  counter
 	heard    time.Duration
-	weight   uint64 // in this host's rendezvous hash
+	stamp    stamp // the latest reading of its clock
+	// answerBy is when it counts as dead, because a peer has doubted it. It is never otherwise.
+	answerBy time.Duration
 	// superseded is set while another epoch of the gateway was heard last.
 	superseded bool
+
+	// The rest is for hosts.
+	weight uint64 // in the rendezvous hash
 	// After a failed join it is not asked again before retryAt. The wait doubles with failures.
 	retryAt  time.Duration
 	failures int
@@ -43,28 +48,61 @@ func (c *candidate) health() int {
 }
 
 func (c *candidate) isAlive(now time.Duration) bool {
-	return !c.superseded && !c.advert.gone && now-c.heard < lostAfter(c.advert.heartbeat)
+	return !c.superseded && !c.advert.gone && now < c.deadAt()
+}
+
+func (c *candidate) deadAt() time.Duration {
+	return min(c.heard+lostAfter(c.advert.heartbeat), c.answerBy)
+}
+
+// doubt gives the gateway a short time to advertise.
+func (c *candidate) doubt(now time.Duration) {
+	c.answerBy = min(c.answerBy, now+answerWithin(c.advert.heartbeat))
+}
+
+// tiebreak orders gateways of one health and priority. Hosts spread over those that serve.
+// Among standbys they all pick the one that is about to serve.
+func (c *candidate) tiebreak() uint64 {
+	if c.advert.standby {
+		return uint64(c.id)
+	}
+	return c.weight
 }
 
 func (c *candidate) owns(from ib.Addr, p Packet) bool {
 	return p.epoch == c.epoch && from.GID.GUID() == c.endpoint.GID.GUID()
 }
 
-// hear records an advert, and returns nil if it is not news.
-func (h *Host) hear(now time.Duration, from ib.Addr, p Packet, m *advert) *candidate {
-	at := slices.IndexFunc(h.candidates, func(c *candidate) bool { return c.owns(from, p) })
-	if at < 0 {
-		h.makeRoom()
-		network, id := h.config.Network, h.config.Network.gatewayID(from.GID.GUID(), m.name)
-		weight := network.derive64("rendezvous", uint64(id)^uint64(h.self), "")
-		at, h.candidates = len(h.candidates), append(h.candidates, &candidate{id: id, epoch: p.epoch, weight: weight})
+// candidates is the gateways that a machine has heard.
+type candidates []*candidate
+
+// sender returns the gateway that sent a packet, or nil.
+func (list candidates) sender(from ib.Addr, p Packet) *candidate {
+	if at := slices.IndexFunc(list, func(c *candidate) bool { return c.owns(from, p) }); at >= 0 {
+		return list[at]
 	}
-	c := h.candidates[at]
-	if c.advert != nil && p.counter <= c.counter {
+	return nil
+}
+
+// hear records an advert, and returns nil if it is not news. To make room it forgets the
+// gateway heard longest ago, but none that is inUse.
+func (list *candidates) hear(now time.Duration, network Network, from ib.Addr, p Packet, m *advert, inUse func(*candidate) bool) *candidate {
+	c := list.sender(from, p)
+	switch {
+	case c == nil:
+		if len(*list) == maxCandidates {
+			others := slices.DeleteFunc(slices.Clone(*list), inUse)
+			oldest := slices.MinFunc(others, func(a, b *candidate) int { return cmp.Compare(a.heard, b.heard) })
+			*list = slices.DeleteFunc(*list, func(c *candidate) bool { return c == oldest })
+		}
+		c = &candidate{id: network.gatewayID(from.GID.GUID(), m.name), epoch: p.epoch}
+		*list = append(*list, c)
+	case p.counter <= c.counter:
 		return nil
 	}
 	c.advert, c.endpoint, c.counter, c.heard = m, located(m.endpoint, from), p.counter, now
-	for _, other := range h.candidates {
+	c.stamp, c.answerBy = max(c.stamp, m.stamp), never
+	for _, other := range *list {
 		if other.id == c.id {
 			other.superseded = other != c
 		}
@@ -72,14 +110,23 @@ func (h *Host) hear(now time.Duration, from ib.Addr, p Packet, m *advert) *candi
 	return c
 }
 
-// makeRoom forgets the gateway heard longest ago, but never the host's own.
-func (h *Host) makeRoom() {
-	if len(h.candidates) < maxCandidates {
-		return
+// hearDoubt takes a doubt from a gateway that is known. It ignores one about a gateway that
+// has just been heard, since the answer can overtake the doubt.
+func (list candidates) hearDoubt(now time.Duration, from ib.Addr, p Packet, m *doubt) error {
+	sender := list.sender(from, p)
+	switch {
+	case sender == nil:
+		return ErrStranger
+	case p.counter <= sender.counter:
+		return ErrStale
 	}
-	others := slices.DeleteFunc(slices.Clone(h.candidates), func(c *candidate) bool { return h.session != nil && h.session.gateway == c })
-	oldest := slices.MinFunc(others, func(a, b *candidate) int { return cmp.Compare(a.heard, b.heard) })
-	h.candidates = slices.DeleteFunc(h.candidates, func(c *candidate) bool { return c == oldest })
+	sender.counter = p.counter
+	for _, c := range list {
+		if c.id == m.gateway && c.epoch == m.epoch && now-c.heard > helloEvery(c.advert.heartbeat) {
+			c.doubt(now)
+		}
+	}
+	return nil
 }
 
 // best returns the gateway to ask, or nil. Among equals the rendezvous hash
@@ -93,7 +140,7 @@ func (h *Host) best(now time.Duration) *candidate {
 		if best == nil || cmp.Or(
 			cmp.Compare(c.health(), best.health()),
 			cmp.Compare(c.advert.priority, best.advert.priority),
-			cmp.Compare(c.weight, best.weight),
+			cmp.Compare(c.tiebreak(), best.tiebreak()),
 		) > 0 {
 			best = c
 		}

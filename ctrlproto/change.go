@@ -1,6 +1,7 @@
 package ctrlproto
 
 import (
+	"encoding/binary"
 	"time"
 
 	"eoib/mactable"
@@ -13,14 +14,48 @@ const (
 	removeMember
 	putEntry
 	removeEntry
+	// These two are putMember and putEntry for a peer's member. Released hosts skip them.
+	putPeerMember
+	putPeerEntry
 )
 
 // change is one step in a table's history. Readers skip unknown operations.
 type change struct {
 	operation operation
-	member    *mactable.Member  // putMember
-	id        mactable.MemberID // removeMember, putEntry
-	key       mactable.Key      // putEntry, removeEntry
+	member    *mactable.Member  // putMember, putPeerMember
+	id        mactable.MemberID // removeMember, putEntry, putPeerEntry
+	key       mactable.Key      // putEntry, putPeerEntry, removeEntry
+
+	// takenBy, in a putEntry, lists the peers whose hosts accept frames from the key.
+	takenBy gatewayList
+	// lingers, in a removal, lets hosts accept what was removed for one more expiry time.
+	lingers bool
+	// movedTo, in a removeMember, keeps the member and its entries as that peer's.
+	movedTo mactable.Peer
+}
+
+// gatewayList is gateway ids of 8 bytes each. It is a string so that changes can be compared.
+type gatewayList string
+
+func (l gatewayList) with(id gatewayID) gatewayList {
+	return gatewayList(binary.BigEndian.AppendUint64([]byte(l), uint64(id)))
+}
+
+func (l gatewayList) ids() (ids []gatewayID) {
+	for ; l != ""; l = l[8:] {
+		ids = append(ids, gatewayID(binary.BigEndian.Uint64([]byte(l[:8]))))
+	}
+	return ids
+}
+
+func (w *wire) gatewayList(field *gatewayList) {
+	ids := field.ids()
+	list(w, &ids, maxPeers, func(w *wire, id *gatewayID) { number(w, id, 8) })
+	if w.reading {
+		for _, id := range ids {
+			*field = field.with(id)
+		}
+	}
 }
 
 // changeRoom is what an update or a chunk, signed with two keys, has left for changes.
@@ -32,55 +67,117 @@ func (w *wire) change(c *change) {
 		switch c.operation {
 		case putMember:
 			w.member(&c.member)
+		case putPeerMember:
+			w.record(func(w *wire) { w.member(&c.member) })
+			w.peer(&c.member.Peer)
 		case removeMember:
 			number(w, &c.id, 8)
-		case putEntry:
+			w.departure(c)
+		case putEntry, putPeerEntry:
 			w.key(&c.key)
 			number(w, &c.id, 8)
+			if c.operation == putEntry && w.optional(c.takenBy != "") {
+				w.gatewayList(&c.takenBy)
+			}
 		case removeEntry:
 			w.key(&c.key)
+			if w.optional(c.lingers) {
+				w.flags(&c.lingers)
+			}
 		}
 	})
 }
 
-// size is the length of c on the wire. A snapshot asks that of every entry, so only
-// members, whose length varies, are encoded to find out.
+func (w *wire) departure(c *change) {
+	moved := c.movedTo.ID != 0
+	if w.optional(c.lingers || moved) {
+		w.flags(&c.lingers, &moved)
+	}
+	if moved {
+		w.peer(&c.movedTo)
+	}
+}
+
+// size is the length of c on the wire. A snapshot asks that of every entry, so those are
+// not encoded to find out.
 func (c change) size() int {
-	const head, id, key = 3, 8, 8
-	switch c.operation {
-	case removeMember:
-		return head + id
-	case putEntry:
-		return head + key + id
-	case removeEntry:
-		return head + key
-	default:
+	const entry, count = 3 + 8 + 8, 2
+	switch {
+	case c.operation == putEntry && c.takenBy != "":
+		return entry + count + len(c.takenBy)
+	case c.operation == putEntry || c.operation == putPeerEntry:
+		return entry
 	}
 	var w wire
 	w.change(&c)
 	return len(w.buf)
 }
 
+// withoutPeers returns what a host that knows nothing of peers makes of c.
+func (c change) withoutPeers() change {
+	if c.operation > removeEntry {
+		return change{}
+	}
+	return change{operation: c.operation, member: c.member, id: c.id, key: c.key}
+}
+
 func (c change) apply(now time.Duration, t *mactable.Table) {
 	switch c.operation {
-	case putMember:
+	case putMember, putPeerMember:
 		t.PutMember(c.member)
 	case removeMember:
-		t.RemoveMember(c.id)
-	case putEntry:
+		if seat := t.Seat(c.id); seat != nil && c.movedTo.ID != 0 {
+			t.PutMember(withPeer(seat.Member(), c.movedTo))
+		} else {
+			t.RemoveMember(c.id)
+		}
+	case putEntry, putPeerEntry:
 		t.Put(now, c.key, c.id)
 	case removeEntry:
 		t.Remove(c.key)
 	}
 }
 
-// describe calls emit with the changes that build t from nothing.
-func describe(t *mactable.Table, emit func(change)) {
-	for seat := range t.Seats() {
-		member := seat.Member()
-		emit(change{operation: putMember, member: member})
+func withPeer(m *mactable.Member, peer mactable.Peer) *mactable.Member {
+	changed := *m
+	changed.Peer = peer
+	return &changed
+}
+
+// fullTable is all that changes build: a table, and which peers have taken its local entries.
+type fullTable struct {
+	table   *mactable.Table
+	takenBy map[mactable.Key]gatewayList
+}
+
+func newFullTable(table *mactable.Table) fullTable {
+	return fullTable{table, map[mactable.Key]gatewayList{}}
+}
+
+func (t fullTable) apply(now time.Duration, c change) {
+	switch seat := t.table.Seat(c.id); {
+	case c.operation == removeMember && seat != nil:
 		for _, key := range seat.Keys() {
-			emit(change{operation: putEntry, key: key, id: member.ID})
+			delete(t.takenBy, key)
+		}
+	case c.takenBy != "":
+		t.takenBy[c.key] = c.takenBy
+	default:
+		delete(t.takenBy, c.key)
+	}
+	c.apply(now, t.table)
+}
+
+// describe calls emit with the changes that build t from nothing.
+func (t fullTable) describe(emit func(change)) {
+	for seat := range t.table.Seats() {
+		member, memberOperation, entryOperation := seat.Member(), putMember, putEntry
+		if !member.IsLocal() {
+			memberOperation, entryOperation = putPeerMember, putPeerEntry
+		}
+		emit(change{operation: memberOperation, member: member})
+		for _, key := range seat.Keys() {
+			emit(change{operation: entryOperation, key: key, id: member.ID, takenBy: t.takenBy[key]})
 		}
 	}
 }

@@ -165,6 +165,8 @@ func (p Packet) String() string {
 		return fmt.Sprintf("%s %d with %d changes", name, m.sequence, len(m.changes))
 	case *chunk:
 		return fmt.Sprintf("%s %d of %d at update %d", name, m.index+1, m.count, m.snapshot)
+	case *hello:
+		return fmt.Sprintf("%s at update %d", name, m.latest)
 	default:
 		return name
 	}

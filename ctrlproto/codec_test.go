@@ -15,7 +15,8 @@ import (
 
 var sender = ib.Addr{LID: 7, QPN: 17, GID: ib.DefaultPrefix.GID(0x0002c9030020abcd)}
 
-// largest returns one message of each kind, with every field as long as it can be.
+// largest returns one message of each kind, with every field as long as it can be, and then
+// updates with the changes that concern peers.
 func largest(t testing.TB) []message {
 	t.Helper()
 	var ranges []eth.VLANRange
@@ -31,7 +32,8 @@ func largest(t testing.TB) []message {
 		e.Data[i] = ib.QPN(18 + i)
 	}
 	host, vnic, mac := strings.Repeat("h", MaxNameLen), strings.Repeat("v", MaxVNICNameLen), eth.MAC{2, 0, 0, 0, 0, 1}
-	member := &mactable.Member{ID: 5, Endpoint: e, VLANs: vlans, MAC: mac, Host: host, VNIC: vnic}
+	member := &mactable.Member{ID: 5, Endpoint: e, VLANs: vlans, MAC: mac, Host: host, VNIC: vnic, AcceptsPeers: true}
+	peer := mactable.Peer{ID: 8, Name: host}
 	var full pages
 	full.add(change{operation: putMember, member: member}, 0)
 	full.add(change{operation: removeMember, id: 5}, 0)
@@ -39,11 +41,21 @@ func largest(t testing.TB) []message {
 	for len(full) == 1 {
 		full.add(change{operation: removeEntry, key: member.Key()}, 0)
 	}
+	var takenBy gatewayList
+	for id := range gatewayID(maxPeers) {
+		takenBy = takenBy.with(id)
+	}
+	ofPeers := []change{{operation: putPeerMember, member: withPeer(member, peer)}, {operation: putPeerEntry, key: member.Key(), id: 5}}
+	departures := []change{
+		{operation: removeMember, id: 5, lingers: true}, {operation: removeMember, id: 5, movedTo: peer},
+		{operation: putEntry, key: member.Key(), id: 5, takenBy: takenBy}, {operation: removeEntry, key: member.Key(), lingers: true},
+	}
 	missing, own := bitmap{base: 3, bits: bytes.Repeat([]byte{0x55}, maxBitmapLen)}, ticket{5, 6}
 	return []message{
 		&solicit{host, vnic},
-		&advert{uplinkUp: true, gone: true, priority: 3, heartbeat: MinTimer, stamp: 4, oldest: 1, latest: 2, endpoint: e, name: host},
-		&join{6, 4, true, Wish{mac, 9000}, ib.MTU4096, e, host, vnic},
+		&advert{uplinkUp: true, gone: true, priority: 3, heartbeat: MinTimer, stamp: 4, oldest: 1, latest: 2, endpoint: e, name: host,
+			standby: true, cooperative: true, members: 9, fabricMTU: ib.MTU2048, parted: parted{2, host + "/" + vnic}},
+		&join{6, 4, true, Wish{mac, 9000}, ib.MTU4096, e, host, vnic, true, true},
 		&ack{6, 40, 2, Terms{1500, ib.MTU2048, 100, true, 10}, DefaultTimers(), member},
 		&refusal{6, Trouble{Denied, strings.Repeat("d", maxDetailLen)}},
 		&update{2, full[0].changes},
@@ -51,15 +63,19 @@ func largest(t testing.TB) []message {
 		&chunk{2, 0, 1, full[0].changes},
 		&repairRequest{own, missing},
 		&refresh{own, true, true, e, slices.Repeat([]mactable.Key{member.Key()}, maxWithdrawn)},
-		&leave{own},
+		&leave{own, 8},
 		&probe{6},
 		&echo{5, 6, true},
+		&hello{true, 1, 2, 3, 40, MaxTimer, 4, 5, 6, slices.Repeat([]mactable.Key{member.Key()}, maxWithdrawn)},
+		&doubt{8, 1},
+		&update{3, ofPeers},
+		&update{4, departures},
 	}
 }
 
 func TestEveryMessageFitsAndComesBack(t *testing.T) {
 	codec, messages := NewCodec("n", []Key{{1}, {2}}), largest(t)
-	if len(messages) != len(kinds) {
+	if messages[len(kinds)-1].kind() != kind(len(kinds)) {
 		t.Fatalf("%d samples for %d kinds", len(messages), len(kinds))
 	}
 	for _, m := range messages {
@@ -79,6 +95,9 @@ func TestTruncatedMessagesAreMalformed(t *testing.T) {
 	for _, m := range largest(t) {
 		datagram := codec.Seal(nil, sender, Packet{body: m})
 		for n := range datagram {
+			if m.kind() == kindLeave && n == len(datagram)-8 { // its last field is optional
+				continue
+			}
 			if _, err := codec.Open(sender, datagram[:n]); !errors.Is(err, ErrMalformed) {
 				t.Fatalf("%T cut to %d bytes: %v", m, n, err)
 			}
@@ -88,7 +107,7 @@ func TestTruncatedMessagesAreMalformed(t *testing.T) {
 
 func TestSignatureCoversEveryBitAndTheSender(t *testing.T) {
 	codec := NewCodec("n", []Key{{1}})
-	datagram := codec.Seal(nil, sender, Packet{epoch: 1, counter: 2, body: &leave{ticket{5, 6}}})
+	datagram := codec.Seal(nil, sender, Packet{epoch: 1, counter: 2, body: &leave{ticket: ticket{5, 6}}})
 	for bit := range 8 * len(datagram) {
 		changed := slices.Clone(datagram)
 		changed[bit/8] ^= 1 << (bit % 8)
@@ -134,7 +153,7 @@ func (m *laterUpdate) walk(w *wire) {
 	w.bytes([]byte{byte(removeEntry)})
 	w.record(func(w *wire) {
 		w.key(&m.key)
-		w.bytes([]byte("a new field"))
+		w.bytes([]byte("\x00a new field")) // after the flags
 	})
 	w.bytes([]byte("another"))
 }

@@ -23,7 +23,8 @@ func TestTheDissectorReadsEveryMessage(t *testing.T) {
 	if err := w.WriteFileHeader(uint32(MaxPacketLen), firstUserLinkType); err != nil {
 		t.Fatal(err)
 	}
-	for _, m := range largest(t) {
+	messages := largest(t)
+	for _, m := range messages {
 		datagram := codec.Seal(nil, sender, Packet{body: m})
 		if err := w.WritePacket(gopacket.CaptureInfo{CaptureLength: len(datagram), Length: len(datagram)}, datagram); err != nil {
 			t.Fatal(err)
@@ -33,16 +34,17 @@ func TestTheDissectorReadsEveryMessage(t *testing.T) {
 	tshark.Stdin = &pcap
 	out, err := tshark.Output()
 	packets := strings.Split(string(out), "\nEoIB control\n")[1:]
-	if err != nil || len(packets) != len(kinds) || strings.Contains(string(out), "Lua Error") || strings.Contains(string(out), "Malformed") {
+	if err != nil || len(packets) != len(messages) || strings.Contains(string(out), "Lua Error") || strings.Contains(string(out), "Malformed") {
 		t.Fatalf("%v: %s", err, out)
 	}
-	const lastVLAN, withdrawn, missing = "Last vlan: 254", "Mac: 02:00:00:00:00:01", "Missing: 5555"
+	const withdrawn, missing = "Mac: 02:00:00:00:00:01", "Missing: 5555"
 	for i, last := range []string{
-		"Vnic: vvv", "Gateway: hhh", "Vnic: vvv", lastVLAN, ": dddd", withdrawn, missing, withdrawn, missing, withdrawn,
-		"Nonce: 0x0000000000000006", "Nonce: 0x0000000000000006", "Reply: True",
+		"Vnic: vvv", "First parted: hhh", "Vnic: vvv", "Accepts peers: True", ": dddd", withdrawn, missing, withdrawn, missing, withdrawn,
+		"Gateway id: 0x0000000000000008", "Nonce: 0x0000000000000006", "Reply: True",
+		withdrawn, "Their epoch: 0x0000000000000001", "Member: 0x0000000000000005", "Lingers: True",
 	} {
 		body, _, _ := strings.Cut(packets[i], fmt.Sprintf("\n    Key id: 0x%08x\n", codec.keyIDs[0]))
-		name, lastLine := kinds[kind(i+1)].name, body[strings.LastIndex(body, "\n"):]
+		name, lastLine := kinds[messages[i].kind()].name, body[strings.LastIndex(body, "\n"):]
 		if !strings.Contains(body, "Kind: "+name) || !strings.Contains(lastLine, last) {
 			t.Errorf("%s ends in %q, not %q", name, lastLine, last)
 		}

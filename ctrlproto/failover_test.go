@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"eoib/ctrlproto"
+	"eoib/eth"
 	"eoib/internal/ctrlsim"
 	"eoib/mactable"
 )
@@ -82,7 +83,7 @@ func TestHostsMoveWithTheirGuestsAndStay(t *testing.T) {
 		fault  func(*ctrlsim.World, *ctrlsim.Node)
 		within time.Duration
 	}{
-		"crash":       {func(_ *ctrlsim.World, n *ctrlsim.Node) { n.Crash() }, 1100 * time.Millisecond},
+		"crash":       {func(_ *ctrlsim.World, n *ctrlsim.Node) { n.Crash() }, 260 * time.Millisecond},
 		"drain":       {func(w *ctrlsim.World, n *ctrlsim.Node) { n.Gateway.SetDraining(w.Now(), true) }, 20 * time.Millisecond},
 		"uplink down": {func(w *ctrlsim.World, n *ctrlsim.Node) { n.Gateway.SetUplink(w.Now(), false, 1500) }, 20 * time.Millisecond},
 	} {
@@ -95,11 +96,13 @@ func TestHostsMoveWithTheirGuestsAndStay(t *testing.T) {
 			w.Run(100 * time.Millisecond)
 			c.fault(w, active)
 			active.Flush()
-			if w.Run(c.within); members(standby) != 5 || standby.Gateway.Table().Lookup(guest.Key).Seat == nil {
-				t.Fatalf("the standby has %d members, or lacks the guest", members(standby))
+			w.Run(c.within)
+			if members(standby) != 5 || !w.AddGuest(nil).SendTo(guest.Key.MAC()).Reached(guest) {
+				t.Fatalf("the standby has %d members, or the LAN does not reach the guest", members(standby))
 			}
 			active.Start()
-			if settled(t, w, 5*time.Second); members(standby) != 5 {
+			settled(t, w, 5*time.Second)
+			if members(standby) != 5 {
 				t.Fatal("hosts left a gateway that works")
 			}
 		})
@@ -114,8 +117,12 @@ func TestAGuestSeenElsewhereIsNotAnnounced(t *testing.T) {
 	}
 	w.Run(100 * time.Millisecond)
 	active.Crash()
+	w.Run(150 * time.Millisecond)
 	hosts[0].Host.Table().Lookup(guest.Key).Disown(w.Now())
-	if w.Run(3 * time.Second); members(standby) != 1 || standby.Gateway.Table().Lookup(guest.Key).Seat != nil {
+	guest.Host = nil
+	guest.SendTo(eth.Broadcast())
+	w.Run(7 * time.Second)
+	if members(standby) != 1 || standby.Gateway.Table().Lookup(guest.Key).Seat != nil {
 		t.Fatal("the host has not moved, or took the guest along")
 	}
 }

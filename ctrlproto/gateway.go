@@ -2,7 +2,6 @@ package ctrlproto
 
 import (
 	"math/rand/v2"
-	"slices"
 	"time"
 
 	"eoib/eth"
@@ -29,6 +28,13 @@ type GatewayConfig struct {
 	// MaxMembers and MaxMACs are at most the constants of those names. Assigned
 	// MACs count towards MaxMACs, but are never refused for it.
 	MaxMembers, MaxMACs int
+	// Cooperative makes the gateway work with the others of its network: it stands by for
+	// a better one while it has no uplink, peers with those that its policy trusts, and
+	// checks that the LAN joins them. Its table then also has its peers' members, to which
+	// it must never relay.
+	Cooperative bool
+	// NoUplink tells the hosts that the gateway lacks an uplink on purpose.
+	NoUplink bool
 	// Rand must be unpredictable wherever keys are used.
 	Rand *rand.Rand
 	// OnMember is as in mactable.Options. It is called in the middle of a step, so prefer
@@ -41,6 +47,7 @@ type GatewayConfig struct {
 type Gateway struct {
 	outbox
 	config  GatewayConfig
+	id      gatewayID
 	epoch   epoch
 	groups  Groups
 	journal journal
@@ -51,7 +58,7 @@ type Gateway struct {
 
 	sessions map[mactable.MemberID]*session
 	assigned map[eth.MAC]*session
-	byLID    map[ib.LID][]*session
+	byLID    map[ib.LID][]*mactable.Seat // peers' members too
 	ended    map[mactable.MemberID]joinOrder
 	probed   []*session
 	bridging int // how many members may have guests
@@ -59,12 +66,19 @@ type Gateway struct {
 	flaps    map[mactable.Key]*flap
 	refusals refusals
 
+	others
+	standby standby
+	imports imports
+
 	uplinkUp, draining bool
 	advertised         time.Duration
 	advertAt           time.Duration
-	probeAt            time.Duration
-	swept              time.Duration
-	last               time.Duration // the latest time that it was told
+	answers            int // adverts that are still to be sent in answer to a doubt
+	// believeStranded is when a standby has had the time to step in for a drain.
+	believeStranded time.Duration
+	probeAt         time.Duration
+	swept           time.Duration
+	last            time.Duration // the latest time that it was told
 }
 
 // NewGateway starts a new epoch, with an empty table.
@@ -72,14 +86,18 @@ func NewGateway(now time.Duration, config GatewayConfig) *Gateway {
 	id := config.Network.gatewayID(config.Endpoint.GID.GUID(), config.Name)
 	g := &Gateway{
 		config:   config,
+		id:       id,
 		epoch:    epoch(config.Rand.Uint64() | 1),
 		groups:   config.Network.discovery(config.Partition).of(id, config.FabricMTU),
 		senders:  mactable.NewSenders(config.Rand.Uint64()),
 		sessions: map[mactable.MemberID]*session{},
 		assigned: map[eth.MAC]*session{},
-		byLID:    map[ib.LID][]*session{},
+		byLID:    map[ib.LID][]*mactable.Seat{},
 		ended:    map[mactable.MemberID]joinOrder{},
 		flaps:    map[mactable.Key]*flap{},
+		others:   others{lookAt: never, greeted: longAgo},
+		standby:  newStandby(now, config),
+		imports:  newImports(),
 		advertAt: now, probeAt: never, swept: now, last: now,
 	}
 	g.refusals.budget.SetRate(refusalsPerSecond)
@@ -87,8 +105,16 @@ func NewGateway(now time.Duration, config GatewayConfig) *Gateway {
 		MaxMembers: config.MaxMembers, MaxEntries: config.MaxMACs + config.MaxMembers,
 		Seed: config.Rand.Uint64(), OnMember: g.reportMembers(config.OnMember),
 	})
-	g.journal = newJournal(table, func(m message) { g.broadcast(g.groups.Table, g.epoch, m) })
+	g.journal = newJournal(table, g.sendTable)
 	return g
+}
+
+// sendTable sends an update or a chunk to all who follow the table.
+func (g *Gateway) sendTable(m message) {
+	g.broadcast(g.groups.Table, g.epoch, m)
+	for _, p := range g.peers {
+		g.send(p.sessionAddr(), g.epoch, m)
+	}
 }
 
 // Table returns the table, which only the machine may write.
@@ -105,7 +131,22 @@ func (g *Gateway) Floods() bool { return g.bridging > 0 }
 
 // Deadline returns when Tick is next due.
 func (g *Gateway) Deadline() time.Duration {
-	return min(g.advertAt, g.probeAt, g.journal.deadline())
+	return min(g.advertAt, g.probeAt, g.lookAt, g.journal.deadline())
+}
+
+// ForwardUntil returns the first moment at which a host could have left for another gateway
+// if this one said nothing more. It moves on while the machine is ticked. Frames that are
+// still queued when it has passed must be discarded, or they teach the LAN an old place.
+func (g *Gateway) ForwardUntil() time.Duration {
+	heartbeat := g.config.Timers.Heartbeat
+	until := g.advertised + lostAfter(heartbeat)
+	if g.draining {
+		until = g.advertised + 2*probeEvery(heartbeat)
+	}
+	if len(g.peers) > 0 {
+		until = min(until, g.greeted+doubtAfter(heartbeat)+answerWithin(heartbeat))
+	}
+	return until
 }
 
 // Tick does what is due.
@@ -117,6 +158,10 @@ func (g *Gateway) Tick(now time.Duration) {
 	if now >= g.probeAt {
 		g.probeHolders(now)
 	}
+	if g.config.Cooperative {
+		g.lookAtOthers(now)
+	}
+	g.reconcile(now)
 	g.journal.tick(now)
 	if now >= g.advertAt {
 		g.advertise(now, false)
@@ -126,10 +171,14 @@ func (g *Gateway) Tick(now time.Duration) {
 // advance moves the gateway's clock on. If the gateway was paused it could not hear its
 // members, so that time does not count towards their expiry.
 func (g *Gateway) advance(now time.Duration) {
-	if stall := now - g.last; stall > probeAfter(g.config.Timers.Heartbeat) {
+	heartbeat, stall := g.config.Timers.Heartbeat, now-g.last
+	if stall > probeAfter(heartbeat) {
 		for _, s := range g.sessions {
 			s.heard += stall
 		}
+	}
+	if len(g.neighbours) > 0 && now-g.lookAt > helloEvery(heartbeat) {
+		g.resume(now, stall)
 	}
 	g.last = now
 }
@@ -138,7 +187,7 @@ func (g *Gateway) sweep(now time.Duration) {
 	g.swept = now
 	for s := range g.eachSession {
 		if now-s.heard >= g.config.Timers.Expiry {
-			g.remove(now, s, "it fell silent")
+			g.remove(now, s, "it fell silent", change{lingers: g.config.Cooperative})
 		}
 	}
 	for id, order := range g.ended {
@@ -147,12 +196,15 @@ func (g *Gateway) sweep(now time.Duration) {
 		}
 	}
 	g.forgetFlaps(now)
+	g.retryImports(now)
+	g.countParted(now)
+	g.reportOthers(now)
 }
 
 // eachSession yields in the table's order, which a simulation can replay.
 func (g *Gateway) eachSession(yield func(*session) bool) {
 	for seat := range g.Table().Seats() {
-		if !yield(g.sessions[seat.Member().ID]) {
+		if m := seat.Member(); m.IsLocal() && !yield(g.sessions[m.ID]) {
 			return
 		}
 	}
@@ -162,7 +214,8 @@ func (g *Gateway) advertise(now time.Duration, gone bool) {
 	c, e := &g.config, g.config.Endpoint
 	e.Global = e.Global || g.sharesLID(&e)
 	g.broadcast(g.groups.Discovery, g.epoch, &advert{
-		uplinkUp: g.uplinkUp, draining: g.draining, gone: gone,
+		uplinkUp: g.uplinkUp, draining: g.draining || g.standby.on, standby: g.standby.on && !g.draining, gone: gone,
+		noUplink: c.NoUplink, cooperative: c.Cooperative, members: uint16(len(g.sessions)), fabricMTU: c.FabricMTU, parted: g.standby.parted,
 		priority: c.Priority, heartbeat: c.Timers.Heartbeat, stamp: stamp(now),
 		oldest: g.journal.oldest, latest: g.journal.latest(), endpoint: e, name: c.Name,
 	})
@@ -170,14 +223,28 @@ func (g *Gateway) advertise(now time.Duration, gone bool) {
 	if g.draining {
 		g.advertAt = now + probeEvery(c.Timers.Heartbeat)
 	}
+	if g.answers > 0 {
+		g.answers--
+		g.advertAt = min(g.advertAt, now+helloEvery(c.Timers.Heartbeat)/2)
+	}
+}
+
+func (g *Gateway) advertiseSoon() {
+	g.advertAt = min(g.advertAt, g.advertised+solicitedEvery)
 }
 
 // Handle takes a packet that Open accepted. An error says why it was ignored.
 func (g *Gateway) Handle(now time.Duration, from ib.Addr, p Packet) error {
 	g.advance(now)
+	defer g.reconcile(now)
+	if peer := g.peerThatSent(from, p); peer != nil && g.handlePeer(now, peer, p) {
+		return nil
+	}
 	switch m := p.body.(type) {
 	case *solicit:
-		g.advertAt = min(g.advertAt, g.advertised+solicitedEvery)
+		g.advertiseSoon()
+	case *advert, *doubt, *hello:
+		return g.handleOther(now, from, p)
 	case *join:
 		return g.handleJoin(now, from, p, m)
 	case memberMessage:
@@ -195,6 +262,8 @@ func (g *Gateway) Reject(now time.Duration, from ib.Addr, p Packet, err error) e
 	switch m := p.body.(type) {
 	case *solicit:
 		g.noteRefusal(now, Subject{from.GID.GUID(), m.vnic}, m.host, trouble)
+	case *advert:
+		g.noteUnreadable(now, from, p, m, err)
 	case nil:
 		if ok {
 			g.noteRefusal(now, Subject{Port: from.GID.GUID()}, "", trouble)
@@ -209,12 +278,14 @@ func (g *Gateway) SetPolicy(now time.Duration, policy Policy, keys []Key) {
 	g.policy, g.pinned = policy, policy.pinned()
 	ids := keyIDs(keys)
 	for s := range g.eachSession {
-		if len(ids)+len(s.keys) > 0 && !slices.ContainsFunc(s.keys, func(id keyID) bool { return slices.Contains(ids, id) }) {
-			g.remove(now, s, "it has no key that is still valid")
+		if !shareKey(s.keys, ids) {
+			g.remove(now, s, "it has no key that is still valid", change{})
 			continue
 		}
 		g.review(now, s)
 	}
+	g.reviewPeers(now, ids)
+	g.reconcile(now)
 	g.journal.flush(now)
 }
 
@@ -228,6 +299,7 @@ func (g *Gateway) SetUplink(now time.Duration, up bool, mtu eth.MTU) {
 		for s := range g.eachSession {
 			g.review(now, s)
 		}
+		g.reconcile(now)
 	}
 }
 
@@ -240,7 +312,10 @@ func (g *Gateway) SetEndpoint(now time.Duration, e mactable.Endpoint) {
 
 // SetDraining asks the members to move to another gateway, or stops asking.
 func (g *Gateway) SetDraining(now time.Duration, draining bool) {
-	g.draining, g.advertAt = draining, now
+	g.draining, g.advertAt, g.believeStranded = draining, now, now
+	if g.hearsStandby(now) {
+		g.believeStranded = now + lostAfter(g.config.Timers.Heartbeat)
+	}
 	for _, s := range g.sessions {
 		s.stranded = false
 	}

@@ -37,6 +37,10 @@ type HostConfig struct {
 	Wish       Wish
 	// Ageing is how long a guest's MAC may be quiet before it is withdrawn.
 	Ageing time.Duration
+	// Cooperative makes the host use what several gateways can do together. Its table then
+	// also has the members of its gateway's peers, and is kept through a move to another
+	// gateway. Frames may go to such members, and come from them, only as Paths says.
+	Cooperative bool
 	// Rand must be unpredictable wherever keys are used.
 	Rand *rand.Rand
 	// OnMember is as in mactable.Options. It is called in the middle of a step, so prefer
@@ -60,11 +64,14 @@ type Host struct {
 	self     mactable.MemberID
 	groups   Groups
 	table    *mactable.Table
+	paths    *Paths
 	bridging bool
 
-	candidates []*candidate
+	candidates candidates
 	attempt    *attempt
 	session    *hostSession
+	// abandoned is the last session, if the host left it for another gateway while it was lost.
+	abandoned *hostSession
 
 	chooseAt              time.Duration
 	solicitAt, solicitGap time.Duration
@@ -79,6 +86,7 @@ func NewHost(now time.Duration, config HostConfig) *Host {
 		config:   config,
 		self:     config.Network.memberID(config.Endpoint.GID.GUID(), printable.Replace(config.VNIC)),
 		groups:   config.Network.discovery(config.Partition),
+		paths:    newPaths(),
 		chooseAt: never, solicitAt: now, solicitGap: firstSolicitGap, reported: longAgo, troubled: longAgo,
 	}
 	// The limits are twice a gateway's, since a new epoch's table is laid over the old one.
@@ -94,6 +102,9 @@ const MaxSeats = 2 * MaxMembers
 
 // Table returns the table, which only the machine may write.
 func (h *Host) Table() *mactable.Table { return h.table }
+
+// Paths returns what the host knows of direct paths beyond its table.
+func (h *Host) Paths() *Paths { return h.paths }
 
 // Groups returns the groups that the host needs joined now.
 func (h *Host) Groups() Groups {
@@ -117,6 +128,12 @@ type Membership struct {
 	// Lost is set while the gateway does not answer. The table stays valid.
 	Lost     bool
 	UplinkUp bool
+	// NoUplink is set if the gateway has no uplink on purpose.
+	NoUplink  bool
+	GatewayID mactable.GatewayID
+	// JoinedAt is when the session began, and MovedAt when the host came here from another
+	// gateway, or long ago.
+	JoinedAt, MovedAt time.Duration
 }
 
 // Membership returns the host's present membership.
@@ -125,7 +142,11 @@ func (h *Host) Membership() Membership {
 	if s == nil {
 		return Membership{}
 	}
-	return Membership{s.gateway.advert.name, s.gateway.endpoint, *s.ack.member, s.ack.terms, s.wish, s.ready, s.lost, s.gateway.advert.uplinkUp}
+	advert := s.gateway.advert
+	return Membership{
+		Gateway: advert.name, GatewayID: s.gateway.id, Endpoint: s.gateway.endpoint, UplinkUp: advert.uplinkUp, NoUplink: advert.noUplink,
+		Member: *s.ack.member, Terms: s.ack.terms, Wish: s.wish, Ready: s.ready, Lost: s.lost, JoinedAt: s.began, MovedAt: s.movedAt,
+	}
 }
 
 // LastReply returns when the gateway last answered. It needs a membership.
@@ -144,6 +165,21 @@ func (h *Host) Trouble(now time.Duration) Trouble {
 	return Trouble{NoAnswer, fmt.Sprintf("no gateway of network %q is heard in partition %s: start eoibgw, and compare --network and --pkey", h.config.Network, h.config.Partition)}
 }
 
+// Parted says why the host cannot reach the rest of the network although a gateway serves
+// it, or is empty. That is so if its gateway has no uplink, and a better one will not have it.
+func (h *Host) Parted(now time.Duration) string {
+	s := h.session
+	if s == nil || s.lost || s.gateway.advert.uplinkUp || now-h.troubled >= troubleLasts {
+		return ""
+	}
+	for _, c := range h.candidates {
+		if c.isAlive(now) && c.failures > 0 && c.health() > s.gateway.health() {
+			return fmt.Sprintf("this vNIC is parted from the hosts of gateway %s, which it cannot join: %s", c.advert.name, h.trouble.Detail)
+		}
+	}
+	return ""
+}
+
 // Deadline returns when Tick is next due.
 func (h *Host) Deadline() time.Duration {
 	deadline := min(h.solicitAt, h.chooseAt)
@@ -158,6 +194,9 @@ func (h *Host) Deadline() time.Duration {
 
 // Tick does what is due.
 func (h *Host) Tick(now time.Duration) {
+	h.noticePause(now)
+	h.paths.forgetDeparted(now)
+	defer h.paths.publish()
 	if now >= h.solicitAt {
 		h.broadcast(h.groups.Discovery, 0, &solicit{h.config.Host, h.config.VNIC})
 		if h.solicitGap == unheardAfter && h.Trouble(now).Reason == NoAnswer {
@@ -175,8 +214,11 @@ func (h *Host) Tick(now time.Duration) {
 		h.choose(now)
 	}
 	if a := h.attempt; a != nil && now >= a.sendAt {
-		c := &h.config
-		h.send(a.gateway.endpoint.ControlAddr(), a.gateway.epoch, &join{a.nonce, a.gateway.advert.stamp, h.bridging, a.wish, c.PortMTU, c.Endpoint, c.Host, c.VNIC})
+		c, s := &h.config, h.session
+		h.send(a.gateway.endpoint.ControlAddr(), a.gateway.epoch, &join{
+			nonce: a.nonce, stamp: a.gateway.advert.stamp, bridging: h.bridging, wish: a.wish, portMTU: c.PortMTU, endpoint: c.Endpoint, host: c.Host, vnic: c.VNIC,
+			acceptsPeers: c.Cooperative, moving: c.Cooperative && s != nil && !s.lost && s.gateway.id != a.gateway.id,
+		})
 		a.tries, a.sendAt = a.tries+1, now+h.jitter(joinEvery)
 	}
 }
@@ -213,9 +255,16 @@ func (h *Host) fail(now time.Duration, trouble Trouble) {
 
 // Handle takes a packet that Open accepted. An error says why it was ignored.
 func (h *Host) Handle(now time.Duration, from ib.Addr, p Packet) error {
+	h.noticePause(now)
+	defer h.paths.publish()
 	switch m := p.body.(type) {
 	case *advert:
 		return h.handleAdvert(now, from, p, m)
+	case *doubt:
+		if !h.config.Cooperative {
+			return nil
+		}
+		return h.candidates.hearDoubt(now, from, p, m)
 	case *echo:
 		return h.answerEcho(h.table, from, m)
 	case *ack:
@@ -242,9 +291,12 @@ func (h *Host) answersAttempt(from ib.Addr, p Packet, nonce Nonce) bool {
 }
 
 func (h *Host) handleAdvert(now time.Duration, from ib.Addr, p Packet, m *advert) error {
-	c := h.hear(now, from, p, m)
+	c := h.candidates.hear(now, h.config.Network, from, p, m, func(c *candidate) bool { return h.session != nil && h.session.gateway == c })
 	if c == nil {
 		return ErrStale
+	}
+	if c.weight == 0 {
+		c.weight = h.config.Network.derive64("rendezvous", uint64(c.id)^uint64(h.self), "")
 	}
 	h.solicitAt = never
 	if h.session == nil {
@@ -254,6 +306,8 @@ func (h *Host) handleAdvert(now time.Duration, from ib.Addr, p Packet, m *advert
 	h.chooseAt = now
 	if h.session.gateway == c {
 		h.heartbeat(now, m)
+	} else if h.abandoned != nil && h.abandoned.gateway == c {
+		h.leaveAgain(now)
 	}
 	return nil
 }
@@ -326,6 +380,6 @@ func (h *Host) Echo(to ib.Addr, nonce Nonce) { h.send(to, 0, &echo{from: h.self,
 // Stop leaves the gateway. The machine must not be used afterwards but to Take.
 func (h *Host) Stop() {
 	if s := h.session; s != nil {
-		h.tell(s, &leave{s.ticket})
+		h.tell(s, &leave{ticket: s.ticket})
 	}
 }

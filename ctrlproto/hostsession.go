@@ -30,6 +30,9 @@ type hostSession struct {
 	lost  bool // the gateway does not answer
 	ended bool // lost, and the gateway has forgotten the session: only a join helps
 
+	began        time.Duration
+	movedAt      time.Duration // when the host came to this gateway from another
+	resumed      time.Duration // when the host last found that it had been paused
 	heard, acked time.Duration
 	refreshed    time.Duration
 	refreshAt    time.Duration
@@ -38,7 +41,7 @@ type hostSession struct {
 	askAt time.Duration
 	asks  int
 
-	unannounced   []mactable.Key
+	toAnnounce    []mactable.Key // the guests
 	announceAt    time.Duration
 	announcements int
 }
@@ -46,25 +49,92 @@ type hostSession struct {
 func (h *Host) beginSession(now time.Duration, p Packet, m *ack) {
 	a, old := h.attempt, h.session
 	s := &hostSession{
-		gateway: a.gateway, ticket: ticket{m.member.ID, a.nonce}, wish: a.wish, counter: p.counter,
-		replica: newReplica(h.table, m.member.ID, m.joined), ready: old != nil && old.ready,
-		refreshed: longAgo, sweepAt: now + m.timers.Expiry, askAt: now + firstAsk/4,
-		unannounced: h.guests(), announceAt: now,
+		gateway: a.gateway, ticket: ticket{m.member.ID, a.nonce}, wish: a.wish, counter: p.counter, ack: m,
+		replica: newReplica(h.table, h.apply, m.joined), ready: old != nil && old.ready,
+		began: now, movedAt: longAgo, resumed: longAgo, refreshed: longAgo, sweepAt: now + m.timers.Expiry, askAt: now + firstAsk/4,
+		toAnnounce: h.guests(), announceAt: now,
 	}
+	s.replica.self, s.replica.skipsPeers = m.member.ID, !h.config.Cooperative
+	h.paths.lingerFor.Store(int64(m.timers.Expiry))
 	switch {
 	case old == nil:
 	case old.gateway.id != s.gateway.id:
-		h.tell(old, &leave{old.ticket})
-		h.table.Clear()
+		h.move(now, old, s)
 	case old.gateway == s.gateway && !old.lost:
-		s.replica, s.sweepAt, s.unannounced = old.replica, old.sweepAt, nil
+		s.replica, s.sweepAt, s.movedAt, s.toAnnounce = old.replica, old.sweepAt, old.movedAt, nil
 		s.replica.joined, s.replica.latest = m.joined, max(s.replica.latest, m.joined)
+	default:
+		s.movedAt = old.movedAt
+		h.paths.expireAt(now + sendOnFor(m.timers.Expiry))
 	}
 	h.table.PutMember(m.member)
 	h.table.Put(now, m.member.Key(), m.member.ID)
 	a.gateway.failures = 0
 	h.session, h.attempt, h.chooseAt, h.troubled = s, nil, now, longAgo
 	h.acked(now, m)
+}
+
+// move leaves one gateway for another. A cooperative host keeps its table until the new
+// gateway's has replaced it, so its direct paths work throughout.
+func (h *Host) move(now time.Duration, old, next *hostSession) {
+	next.movedAt, h.abandoned = now, nil
+	if !h.config.Cooperative {
+		h.tell(old, &leave{ticket: old.ticket})
+		h.table.Clear()
+		return
+	}
+	h.tell(old, &leave{old.ticket, next.gateway.id})
+	if old.lost {
+		h.abandoned = old
+	}
+
+	// The old gateway's hosts know this one's addresses, and will for an expiry time.
+	if own := h.table.Seat(h.self); own != nil {
+		for _, key := range own.Keys() {
+			h.paths.add(key, acceptance{old.gateway.id, max(h.table.Lookup(key).Since(), old.movedAt), never})
+		}
+	}
+	until := now + sendOnFor(min(old.ack.timers.Expiry, next.ack.timers.Expiry))
+	if old.ack.terms.FabricMTU != next.ack.terms.FabricMTU {
+		until = now
+	}
+	h.paths.expireAt(until)
+	h.paths.publish() // before the table says that these paths are needed
+
+	for seat := range h.table.Seats() {
+		switch m := seat.Member(); {
+		case m.ID == h.self:
+		case m.Peer.ID == next.gateway.id:
+			h.table.PutMember(withPeer(m, mactable.Peer{}))
+		case !m.AcceptsPeers:
+			h.apply(now, change{operation: removeMember, id: m.ID, lingers: true})
+		case m.IsLocal():
+			h.table.PutMember(withPeer(m, mactable.Peer{ID: old.gateway.id, Name: old.gateway.advert.name}))
+		}
+	}
+}
+
+// leaveAgain answers the return of the gateway that the host abandoned. That may have missed
+// the leave, and may have woken with a frame in hand that taught the LAN the old place.
+func (h *Host) leaveAgain(now time.Duration) {
+	s := h.session
+	h.tell(h.abandoned, &leave{h.abandoned.ticket, s.gateway.id})
+	h.abandoned = nil
+	s.toAnnounce, s.announcements, s.announceAt = h.guests(), 0, now
+}
+
+// apply makes one change to the table, and to the paths that go with it.
+func (h *Host) apply(now time.Duration, c change) {
+	h.paths.follow(now, c, h.table, h.self)
+	c.apply(now, h.table)
+}
+
+// noticePause finds out whether the host itself has been away. Its gateway then gets the
+// full time to answer, since nobody has been asking or listening.
+func (h *Host) noticePause(now time.Duration) {
+	if s := h.session; s != nil && !s.lost && now-s.deadline() > s.ack.timers.Heartbeat {
+		s.resumed = now
+	}
 }
 
 // guests returns the stations that are behind the vNIC, as far as the host knows.
@@ -81,6 +151,7 @@ func (h *Host) guests() []mactable.Key {
 func (h *Host) dropSession() {
 	h.session = nil
 	h.table.Clear()
+	h.paths.clear()
 }
 
 func (h *Host) tell(s *hostSession, m message) {
@@ -92,6 +163,7 @@ func (h *Host) tell(s *hostSession, m message) {
 func (h *Host) acked(now time.Duration, m *ack) {
 	s := h.session
 	s.ack, s.heard, s.acked, s.lost = m, now, now, false
+	s.gateway.answerBy = never
 	s.refreshAt = now + h.jitter(m.timers.Refresh)
 }
 
@@ -186,7 +258,8 @@ func (h *Host) checkReplica(now time.Duration) {
 func (s *hostSession) lostAt() time.Duration {
 	timers := s.ack.timers
 	patience := lostAfter(timers.Heartbeat)
-	return min(s.heard+patience, s.acked+min(timers.Refresh*5/4+patience, timers.Expiry))
+	unanswered := s.acked + min(timers.Refresh*5/4+patience, timers.Expiry)
+	return max(min(s.heard+patience, unanswered, s.gateway.answerBy), s.resumed+patience)
 }
 
 func (s *hostSession) nextRefresh() time.Duration {
@@ -218,7 +291,7 @@ func (s *hostSession) deadline() time.Duration {
 func (h *Host) keepSession(now time.Duration) {
 	s := h.session
 	if !s.lost && now >= s.lostAt() {
-		if now-s.heard < lostAfter(s.ack.timers.Heartbeat) {
+		if now-s.heard < lostAfter(s.ack.timers.Heartbeat) && now < s.gateway.answerBy {
 			h.backOff(now, s.gateway) // it is heard but does not hear: try another
 		}
 		h.lose(now, false)
@@ -237,7 +310,7 @@ func (h *Host) keepSession(now time.Duration) {
 		s.askAt = now + h.jitter(firstAsk<<s.asks)
 	}
 	if now >= s.nextSweep() {
-		s.replica.sweep()
+		s.replica.sweep(now, false)
 	}
 	if now >= s.announceAt {
 		h.announce(now)
@@ -253,7 +326,9 @@ func (h *Host) refresh(now time.Duration) {
 	}
 	if seat := h.table.Seat(h.self); seat != nil {
 		for _, key := range seat.Keys() {
-			if key != seat.Member().Key() && now-h.table.Lookup(key).Seen() >= h.config.Ageing && len(m.withdrawn) < maxWithdrawn {
+			e := h.table.Lookup(key)
+			leftBeforeJoin := e.Disowned() && e.Seen() < s.began // the gateway may have had it from a peer
+			if key != seat.Member().Key() && (leftBeforeJoin || now-e.Seen() >= h.config.Ageing) && len(m.withdrawn) < maxWithdrawn {
 				m.withdrawn = append(m.withdrawn, key)
 			}
 		}
@@ -266,20 +341,18 @@ func (h *Host) refresh(now time.Duration) {
 	s.refreshed, s.refreshAt = now, now+h.jitter(retry)
 }
 
-// announce asks for one round of announcements. Each round has the vNIC's own MAC, since
-// nothing shows whether the LAN has heard it. A guest drops out once the gateway lists it.
+// announce asks for one round of announcements. Nothing shows whether the LAN has heard one,
+// so each round has the vNIC's own MAC, and every guest that has not turned up elsewhere.
 func (h *Host) announce(now time.Duration) {
 	s := h.session
-	if s.announcements > 0 {
-		s.unannounced = slices.DeleteFunc(s.unannounced, func(key mactable.Key) bool {
-			e := h.table.Lookup(key)
-			return e.Seat != nil && (e.Disowned() || s.replica.following && !s.replica.staleKeys[key])
-		})
-	}
-	h.output.Announce = append(append(h.output.Announce, s.ack.member.Key()), s.unannounced...)
+	s.toAnnounce = slices.DeleteFunc(s.toAnnounce, func(key mactable.Key) bool {
+		e := h.table.Lookup(key)
+		return e.Seat != nil && (e.Disowned() || e.Seat.Member().ID != h.self)
+	})
+	h.output.Announce = append(append(h.output.Announce, s.ack.member.Key()), s.toAnnounce...)
 	s.announceAt = now + announceEvery
 	s.announcements++
 	if s.announcements == announceRounds {
-		s.announceAt, s.unannounced = never, nil
+		s.announceAt, s.toAnnounce = never, nil
 	}
 }

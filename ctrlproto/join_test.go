@@ -31,7 +31,7 @@ func network(t *testing.T, hosts int) (*ctrlsim.World, *ctrlsim.Node, []*ctrlsim
 
 func members(n *ctrlsim.Node) (count int) {
 	if n.Gateway != nil {
-		count, _ = n.Gateway.Table().Size()
+		count = len(n.Gateway.Members())
 	} else {
 		count, _ = n.Host.Table().Size()
 	}

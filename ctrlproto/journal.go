@@ -58,7 +58,7 @@ func (p *page) resend(now time.Duration, doublings uint8) bool {
 // journal is how a gateway's table reaches its hosts: the log of updates, a frozen
 // snapshot, and the repair of both.
 type journal struct {
-	table     *mactable.Table
+	fullTable
 	broadcast func(message)
 
 	log     pages
@@ -74,12 +74,12 @@ type journal struct {
 }
 
 func newJournal(table *mactable.Table, broadcast func(message)) journal {
-	return journal{table: table, broadcast: broadcast, oldest: 1, flushed: longAgo, repairAt: never}
+	return journal{fullTable: newFullTable(table), broadcast: broadcast, oldest: 1, flushed: longAgo, repairAt: never}
 }
 
 // record applies c to the table, and returns the update that will carry it.
 func (j *journal) record(now time.Duration, c change) sequence {
-	c.apply(now, j.table)
+	j.apply(now, c)
 	j.log.add(c, j.sent)
 	return j.oldest + sequence(len(j.log)) - 1
 }
@@ -134,13 +134,11 @@ func (j *journal) wantUpdates(now time.Duration, missing bitmap) {
 
 func (j *journal) wantSnapshot(now time.Duration, have sequence, missing bitmap) {
 	behind := j.oldest + sequence(len(j.log)) - 1 - j.frozen
-	if behind > logLen/2 || behind > 0 && (j.snapshot == nil || now-j.snapshotAsked > snapshotRest) {
-		j.flush(now)
-		j.snapshot, j.frozen = nil, j.latest()
-		describe(j.table, func(c change) { j.snapshot.add(c, 0) })
+	if j.snapshot == nil || behind > logLen/2 || behind > 0 && now-j.snapshotAsked > snapshotRest {
+		j.freeze(now)
 	}
 	j.snapshotAsked = now
-	if have != j.frozen {
+	if have != j.frozen || have == 0 {
 		for _, p := range j.snapshot {
 			j.want(now, p)
 		}
@@ -150,6 +148,20 @@ func (j *journal) wantSnapshot(now time.Duration, have sequence, missing bitmap)
 		if n < uint64(len(j.snapshot)) {
 			j.want(now, j.snapshot[n])
 		}
+	}
+}
+
+// freeze makes a new snapshot. Even that of an empty table has a chunk.
+func (j *journal) freeze(now time.Duration) {
+	j.flush(now)
+	build := func(t fullTable) {
+		j.snapshot = pages{{resent: longAgo}}
+		t.describe(func(c change) { j.snapshot.add(c, 0) })
+	}
+	j.frozen = j.latest()
+	build(j.fullTable)
+	if len(j.snapshot) > maxChunks {
+		build(newFullTable(j.table)) // with nothing marked as taken, hosts reach peers' members over the LAN
 	}
 }
 

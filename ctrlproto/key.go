@@ -4,6 +4,7 @@ import (
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/binary"
+	"slices"
 
 	"eoib/ib"
 )
@@ -47,4 +48,9 @@ func keyIDs(keys []Key) []keyID {
 		ids = append(ids, key.id())
 	}
 	return ids
+}
+
+// shareKey reports whether two ends with these keys understand each other.
+func shareKey(a, b []keyID) bool {
+	return len(a)+len(b) == 0 || slices.ContainsFunc(a, func(id keyID) bool { return slices.Contains(b, id) })
 }

@@ -16,6 +16,9 @@ const (
 	flapHold  = 500 * time.Millisecond
 	// flapMemory is how long a MAC must rest before its flapping is news again.
 	flapMemory = time.Minute
+	// echoesLast is how long the frames of a host that has just moved may still come back
+	// from the LAN, where its old gateway put them.
+	echoesLast = 500 * time.Millisecond
 )
 
 // Why a frame may not claim its source address.
@@ -43,32 +46,48 @@ func (g *Gateway) mayUse(s *session, key mactable.Key) bool {
 // now that member's, and the frame may pass.
 func (g *Gateway) Learn(now time.Duration, id mactable.MemberID, key mactable.Key) error {
 	s, owner := g.sessions[id], g.Table().Lookup(key).Seat
-	_, entries := g.Table().Size()
 	switch {
 	case s == nil || !g.mayUse(s, key):
 		return ErrForeignMAC
 	case owner == s.seat:
 		return nil
-	case key != s.seat.Member().Key() && (len(s.seat.Keys()) >= s.limit || owner == nil && entries >= g.config.MaxMACs):
+	case key != s.seat.Member().Key() && (len(s.seat.Keys()) >= s.limit || owner == nil && !g.makeRoomForEntry(now)):
 		return ErrMACLimit
 	case owner != nil && !g.mayMove(now, key):
 		return ErrFlapping
 	}
-	g.journal.record(now, change{operation: putEntry, key: key, id: id})
+	g.record(now, change{operation: putEntry, key: key, id: id})
+	g.reconcile(now)
 	return nil
 }
 
-// SeenOnLAN takes the source of a frame from the uplink. Without an error the
-// key is now no member's, and the frame may pass.
+// SeenOnLAN takes the source of a frame from the uplink. Without an error the frame may
+// pass, and the key is no member's unless that may have sent it through another gateway.
 func (g *Gateway) SeenOnLAN(now time.Duration, key mactable.Key) error {
-	if g.Table().Lookup(key).Seat == nil {
+	seat := g.Table().Lookup(key).Seat
+	if seat == nil {
 		return nil
 	}
-	if !g.mayMove(now, key) {
+	defer g.reconcile(now)
+	switch s := g.sessions[seat.Member().ID]; {
+	case s == nil:
+		g.peerEntrySeenOnLAN(now, seat, key)
+		return nil
+	case g.isBetweenGateways(now, s):
+		return nil
+	case !g.mayMove(now, key):
 		return ErrFlapping
 	}
-	g.journal.record(now, change{operation: removeEntry, key: key})
+	g.record(now, change{operation: removeEntry, key: key})
 	return nil
+}
+
+// isBetweenGateways reports whether a member's own frames may be on the LAN: it has just
+// come from a gateway that still forwards, or is about to say that it has gone to a peer.
+func (g *Gateway) isBetweenGateways(now time.Duration, s *session) bool {
+	arriving := s.join.moving && now-s.admitted < echoesLast
+	leaving := (g.draining || !g.uplinkUp) && len(g.peers) > 0 && s.join.acceptsPeers
+	return arriving || leaving
 }
 
 // mayMove counts a move of key away from its member, unless that is damped.

@@ -54,7 +54,7 @@ func TestAHostThatFallsBehindTheLogCollectsASnapshot(t *testing.T) {
 	guest := w.AddGuest(hosts[0])
 	for i := range 150_000 { // some 5,000 updates
 		key := mactable.MakeKey(1, eth.MAC{6, 0, 0, byte(i >> 16), byte(i >> 8), byte(i)})
-		if err := errors.Join(hosts[0].Broadcast(key), gateway.Gateway.SeenOnLAN(w.Now(), key)); err != nil {
+		if err := errors.Join(gateway.Gateway.Learn(w.Now(), hosts[0].Host.Membership().Member.ID, key), gateway.Gateway.SeenOnLAN(w.Now(), key)); err != nil {
 			t.Fatal(err)
 		}
 	}

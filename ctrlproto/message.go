@@ -39,6 +39,8 @@ const (
 	kindLeave
 	kindProbe
 	kindEcho
+	kindHello
+	kindDoubt
 )
 
 // message is a packet's body. walk visits its fields in wire order, and so both
@@ -65,6 +67,8 @@ var kinds = map[kind]struct {
 	kindLeave:         {"leave", func() message { return new(leave) }},
 	kindProbe:         {"probe", func() message { return new(probe) }},
 	kindEcho:          {"echo", func() message { return new(echo) }},
+	kindHello:         {"hello", func() message { return new(hello) }},
+	kindDoubt:         {"doubt", func() message { return new(doubt) }},
 }
 
 // solicit asks the gateways to advertise now.
@@ -85,11 +89,28 @@ type advert struct {
 	oldest, latest           sequence // of the updates that it can repair
 	endpoint                 mactable.Endpoint
 	name                     string
+
+	// standby comes with draining, which is what makes released hosts leave.
+	standby     bool
+	noUplink    bool // it has none on purpose
+	cooperative bool // it can stand by and peer, and sends the fields below
+	members     uint16
+	fabricMTU   ib.MTU
+	parted      parted
+}
+
+// drains reports whether the gateway is really on its way out, and not just standing by.
+func (m *advert) drains() bool { return m.draining && !m.standby }
+
+// parted counts the members that a gateway serves although a better one is there.
+type parted struct {
+	count uint16
+	first string // HOST/VNIC
 }
 
 func (*advert) kind() kind { return kindAdvert }
 func (m *advert) walk(w *wire) {
-	w.flags(&m.uplinkUp, &m.draining, &m.gone)
+	w.flags(&m.uplinkUp, &m.draining, &m.gone, &m.standby, &m.noUplink, &m.cooperative)
 	number(w, &m.priority, 2)
 	w.timer(&m.heartbeat)
 	number(w, &m.stamp, 8)
@@ -97,6 +118,12 @@ func (m *advert) walk(w *wire) {
 	number(w, &m.latest, 8)
 	w.endpoint(&m.endpoint)
 	w.text(&m.name, MaxNameLen)
+	if m.cooperative {
+		number(w, &m.members, 2)
+		number(w, &m.fabricMTU, 2)
+		number(w, &m.parted.count, 2)
+		w.text(&m.parted.first, MaxNameLen+1+MaxVNICNameLen)
+	}
 }
 
 // Wish is the MAC and the MTU that a host asks for when it joins, such as those that the
@@ -114,13 +141,16 @@ type join struct {
 	portMTU    ib.MTU
 	endpoint   mactable.Endpoint
 	host, vnic string
+
+	acceptsPeers bool
+	moving       bool // it comes from a gateway that may still pass its frames to the LAN
 }
 
 func (*join) kind() kind { return kindJoin }
 func (m *join) walk(w *wire) {
 	number(w, &m.nonce, 8)
 	number(w, &m.stamp, 8)
-	w.flags(&m.bridging)
+	w.flags(&m.bridging, &m.acceptsPeers, &m.moving)
 	w.bytes(m.wish.MAC[:])
 	number(w, &m.wish.MTU, 2)
 	number(w, &m.portMTU, 2)
@@ -265,9 +295,18 @@ func (m *refresh) walk(w *wire) {
 	list(w, &m.withdrawn, maxWithdrawn, (*wire).key)
 }
 
-type leave struct{ ticket }
+type leave struct {
+	ticket
+	to gatewayID // that it has moved to, if any
+}
 
 func (*leave) kind() kind { return kindLeave }
+func (m *leave) walk(w *wire) {
+	m.ticket.walk(w)
+	if w.optional(m.to != 0) {
+		number(w, &m.to, 8)
+	}
+}
 
 // probe asks a member to refresh now, because another wants its MAC or name.
 type probe struct{ nonce Nonce }
@@ -275,7 +314,7 @@ type probe struct{ nonce Nonce }
 func (*probe) kind() kind     { return kindProbe }
 func (m *probe) walk(w *wire) { number(w, &m.nonce, 8) }
 
-// echo tests the way from a member to its gateway or to a peer.
+// echo tests the way from a member to its gateway or to another member.
 type echo struct {
 	from  mactable.MemberID
 	nonce Nonce
@@ -287,4 +326,45 @@ func (m *echo) walk(w *wire) {
 	number(w, &m.from, 8)
 	number(w, &m.nonce, 8)
 	w.flags(&m.reply)
+}
+
+// hello is a gateway's fast heartbeat to one that it trusts. Each echoes the other's clock,
+// which shows that the packet is fresh and that the way works in both directions.
+type hello struct {
+	declines       bool // it answers a hello from a gateway that the sender will not peer with
+	to             epoch
+	stamp, echoed  stamp
+	sessionQPN     ib.QPN
+	expiry         time.Duration
+	oldest, latest sequence
+	// seenOnLAN lists the receiver's MACs that came from the sender's uplink, at seenAt on
+	// the receiver's clock or later.
+	seenAt    stamp
+	seenOnLAN []mactable.Key
+}
+
+func (*hello) kind() kind { return kindHello }
+func (m *hello) walk(w *wire) {
+	w.flags(&m.declines)
+	number(w, &m.to, 8)
+	number(w, &m.stamp, 8)
+	number(w, &m.echoed, 8)
+	w.qpn(&m.sessionQPN)
+	w.timer(&m.expiry)
+	number(w, &m.oldest, 8)
+	number(w, &m.latest, 8)
+	number(w, &m.seenAt, 8)
+	list(w, &m.seenOnLAN, maxWithdrawn, (*wire).key)
+}
+
+// doubt tells everybody that a peer has fallen silent. If it lives, it advertises.
+type doubt struct {
+	gateway gatewayID
+	epoch   epoch
+}
+
+func (*doubt) kind() kind { return kindDoubt }
+func (m *doubt) walk(w *wire) {
+	number(w, &m.gateway, 8)
+	number(w, &m.epoch, 8)
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"eoib/eth"
 	"eoib/ib"
 	"eoib/mactable"
 )
@@ -20,12 +21,14 @@ type NoticeKind uint8
 
 // The kinds of notice.
 const (
-	Joined   NoticeKind = iota // a gateway admitted Subject
-	Removed                    // a gateway removed Subject, for the reason in Text
-	Refused                    // Subject was turned away, for the reason in Text
-	Flapping                   // the MAC in Subject began to be damped
-	Unheard                    // a host has found no gateway so far; Text says what to check
-	Echoed                     // the answer to the Echo with Nonce arrived
+	Joined         NoticeKind = iota // a gateway admitted Subject
+	Removed                          // a gateway removed Subject, for the reason in Text
+	Refused                          // Subject was turned away, for the reason in Text
+	Flapping                         // the MAC in Subject began to be damped
+	Unheard                          // a host has found no gateway so far; Text says what to check
+	Echoed                           // the answer to the Echo with Nonce arrived
+	GatewayNews                      // Text tells of a change between this gateway and the one named in Subject
+	GatewayWarning                   // as GatewayNews, for a change that needs an operator
 )
 
 // Notice is something that happened which a person may want to know.
@@ -42,6 +45,8 @@ type Output struct {
 	// Announce lists addresses that a host should send a frame from, through its
 	// gateway, so that the gateway and the LAN learn where they are.
 	Announce []mactable.Key
+	// ToLAN has frames that a gateway should send on its uplink.
+	ToLAN []eth.Frame
 	// Members lists, in order, the members that were put into the table or removed.
 	Members []MemberChange
 }

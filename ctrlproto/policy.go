@@ -44,6 +44,22 @@ type Policy struct {
 	Grants map[Subject]Grant
 	// Others is the grant of every port that Grants does not name, if set.
 	Others *Grant
+	// Peers says which other gateways' tables to take.
+	Peers Peers
+}
+
+// Peers is the gateways that a cooperative one trusts. The zero value trusts those whose
+// port it would admit as a host with every VLAN and any MAC.
+type Peers struct {
+	Also map[ib.GUID]bool
+	// Any trusts every gateway, and None not one.
+	Any, None bool
+}
+
+func (p Policy) trusts(port ib.GUID) bool {
+	grant, admitted := p.grant(Subject{Port: port})
+	unrestricted := admitted && grant.vlans() == eth.AllVLANs() && !grant.OwnMACOnly
+	return !p.Peers.None && (p.Peers.Any || p.Peers.Also[port] || unrestricted)
 }
 
 // grant returns the narrowest grant that covers a vNIC.

@@ -69,6 +69,21 @@ func probeAfter(heartbeat time.Duration) time.Duration { return 2 * heartbeat }
 func probeEvery(heartbeat time.Duration) time.Duration { return 2 * heartbeat / 5 }
 func lostAfter(heartbeat time.Duration) time.Duration  { return 4 * heartbeat }
 
+// Peers greet each other five times a heartbeat. They never do so faster than at the
+// default heartbeat, or a moment on a busy CPU would count as a death.
+func helloEvery(heartbeat time.Duration) time.Duration {
+	return max(heartbeat, DefaultTimers().Heartbeat) / 5
+}
+
+// A gateway doubts a peer whose second hello in a row is overdue. Whoever hears the doubt
+// gives the peer answerWithin to advertise.
+func doubtAfter(heartbeat time.Duration) time.Duration   { return helloEvery(heartbeat) * 11 / 4 }
+func answerWithin(heartbeat time.Duration) time.Duration { return 2 * helloEvery(heartbeat) }
+
+// sendOnFor is how long a direct path stays in use once nothing vouches for it. The far
+// end goes on accepting for a whole expiry time.
+func sendOnFor(expiry time.Duration) time.Duration { return expiry / 2 }
+
 // Network is the name of a network within one partition.
 type Network string
 
@@ -91,12 +106,15 @@ func (n Network) memberID(port ib.GUID, vnic string) mactable.MemberID {
 // MAC returns the locally administered address that any gateway assigns to a
 // vNIC that has none pinned.
 func (n Network) MAC(port ib.GUID, vnic string) eth.MAC {
-	sum := n.derive("mac", uint64(port), vnic)
+	return localMAC(n.derive("mac", uint64(port), vnic))
+}
+
+func localMAC(sum [sha256.Size]byte) eth.MAC {
 	sum[0] = sum[0]&^1 | 2
 	return eth.MAC(sum[:])
 }
 
-type gatewayID uint64
+type gatewayID = mactable.GatewayID
 
 func (n Network) gatewayID(port ib.GUID, name string) gatewayID {
 	return gatewayID(n.derive64("gateway", uint64(port), name))

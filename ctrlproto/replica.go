@@ -8,13 +8,17 @@ import (
 	"eoib/mactable"
 )
 
-// replica keeps a host's table in step with its gateway's. It applies updates in
+// replica keeps a host's or a peer's copy of a gateway's table in step. It applies updates in
 // order and, when it has no start or the log has moved on, collects a snapshot.
 // The table stays in use throughout.
 type replica struct {
 	table *mactable.Table
-	self  mactable.MemberID
-	// joined is the update that announced this session.
+	// apply makes one change to the table.
+	apply func(time.Duration, change)
+	// skipsPeers is for a host that is to know only its own gateway's members.
+	skipsPeers bool
+	self       mactable.MemberID // zero for a peer, which is in no table
+	// joined is the update that announced this session. No older table is used.
 	joined sequence
 
 	following       bool // the table has reached applied; else a snapshot is wanted
@@ -33,8 +37,8 @@ type replica struct {
 	evicted bool
 }
 
-func newReplica(table *mactable.Table, self mactable.MemberID, joined sequence) *replica {
-	return &replica{table: table, self: self, joined: joined, latest: joined, ahead: map[sequence][]change{}}
+func newReplica(table *mactable.Table, apply func(time.Duration, change), joined sequence) *replica {
+	return &replica{table: table, apply: apply, joined: joined, latest: joined, ahead: map[sequence][]change{}}
 }
 
 func (r *replica) upToDate() bool { return r.following && r.applied >= r.latest }
@@ -85,11 +89,22 @@ func (r *replica) catchUp(now time.Duration) {
 		}
 		r.applied++
 		delete(r.ahead, r.applied)
-		r.evicted = r.applied > r.joined && slices.Contains(changes, change{operation: removeMember, id: r.self})
+		r.evicted = r.applied > r.joined && slices.ContainsFunc(changes, r.removesSelf)
 		for i := 0; i < len(changes) && !r.evicted; i++ {
-			r.confirm(now, changes[i])
+			r.confirm(now, r.read(changes[i]))
 		}
 	}
+}
+
+func (r *replica) removesSelf(c change) bool {
+	return r.self != 0 && c.operation == removeMember && c.id == r.self
+}
+
+func (r *replica) read(c change) change {
+	if r.skipsPeers {
+		return c.withoutPeers()
+	}
+	return c
 }
 
 // canOverlay reports whether the snapshot is whole, with every update from it to
@@ -109,19 +124,21 @@ func (r *replica) canOverlay() bool {
 // overlay builds the gateway's table aside and lays it over the host's, so that
 // forwarding never sees a state in between.
 func (r *replica) overlay(now time.Duration) {
-	fresh := mactable.New(mactable.Options{MaxMembers: MaxMembers, MaxEntries: MaxMembers + MaxMACs, Seed: uint64(r.self) ^ uint64(now)})
+	fresh := newFullTable(mactable.New(mactable.Options{MaxMembers: MaxMembers, MaxEntries: MaxMembers + MaxMACs, Seed: uint64(r.self) ^ uint64(now)}))
 	for i := range r.count {
 		for _, c := range r.chunks[i] {
-			c.apply(now, fresh)
+			fresh.apply(now, r.read(c))
 		}
 	}
 	for r.applied = r.snapshot; r.applied < r.joined; r.applied++ {
 		for _, c := range r.ahead[r.applied+1] {
-			c.apply(now, fresh)
+			fresh.apply(now, r.read(c))
 		}
 	}
 	maps.DeleteFunc(r.ahead, func(n sequence, _ []change) bool { return n <= r.applied })
-	r.following, r.chunks, r.evicted = true, nil, fresh.Seat(r.self) == nil
+	own := fresh.table.Seat(r.self)
+	r.following, r.chunks = true, nil
+	r.evicted = r.self != 0 && (own == nil || !own.Member().IsLocal())
 	if r.evicted {
 		return
 	}
@@ -132,27 +149,27 @@ func (r *replica) overlay(now time.Duration) {
 			r.staleKeys[key] = true
 		}
 	}
-	describe(fresh, func(c change) { r.confirm(now, c) })
+	fresh.describe(func(c change) { r.confirm(now, c) })
 }
 
 func (r *replica) confirm(now time.Duration, c change) {
-	c.apply(now, r.table)
+	r.apply(now, c)
 	switch c.operation {
-	case putMember:
+	case putMember, putPeerMember:
 		delete(r.staleMembers, c.member.ID)
-	case putEntry:
+	case putEntry, putPeerEntry:
 		delete(r.staleKeys, c.key)
 	default:
 	}
 }
 
 // sweep removes what is still unconfirmed.
-func (r *replica) sweep() {
-	for _, key := range slices.Sorted(maps.Keys(r.staleKeys)) {
-		r.table.Remove(key)
-	}
+func (r *replica) sweep(now time.Duration, lingers bool) {
 	for _, id := range slices.Sorted(maps.Keys(r.staleMembers)) {
-		r.table.RemoveMember(id)
+		r.apply(now, change{operation: removeMember, id: id, lingers: lingers})
+	}
+	for _, key := range slices.Sorted(maps.Keys(r.staleKeys)) {
+		r.apply(now, change{operation: removeEntry, key: key})
 	}
 	r.staleMembers, r.staleKeys = nil, nil
 }

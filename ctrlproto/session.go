@@ -50,7 +50,7 @@ func (g *Gateway) handleMember(now time.Duration, from ib.Addr, p Packet, m memb
 	case *refresh:
 		g.handleRefresh(now, s, from, m)
 	case *leave:
-		g.remove(now, s, "it left")
+		g.handleLeave(now, s, m)
 	case *tableRequest:
 		g.journal.wantSnapshot(now, m.snapshot, m.missing)
 	case *repairRequest:
@@ -63,13 +63,26 @@ func (g *Gateway) handleRefresh(now time.Duration, s *session, from ib.Addr, m *
 	member := *s.seat.Member()
 	for _, key := range m.withdrawn {
 		if g.Table().Lookup(key).Seat == s.seat && key != member.Key() {
-			g.journal.record(now, change{operation: removeEntry, key: key})
+			g.record(now, change{operation: removeEntry, key: key})
 		}
 	}
-	s.saysBridging, s.stranded = m.bridging, m.stranded && g.draining
+	s.saysBridging, s.stranded = m.bridging, m.stranded && g.draining && now >= g.believeStranded
 	member.Endpoint = located(m.endpoint, from)
 	g.install(now, s, offer{&member, s.terms, s.limit}, false)
 	g.acknowledge(s)
+}
+
+// handleLeave keeps a member that has moved to a peer in the table, as the peer's, so that
+// frames go on reaching it directly.
+func (g *Gateway) handleLeave(now time.Duration, s *session, m *leave) {
+	peer, seat := g.peerByID(m.to), s.seat
+	if peer == nil || !seat.Member().AcceptsPeers {
+		g.remove(now, s, "it left", change{lingers: g.config.Cooperative})
+		return
+	}
+	g.remove(now, s, "it left for gateway "+peer.name().Name, change{movedTo: peer.name()})
+	g.indexLID(seat)
+	g.awaitClaim(now, seat, peer)
 }
 
 func (g *Gateway) acknowledge(s *session) {
@@ -93,7 +106,7 @@ func (g *Gateway) install(now time.Duration, s *session, o offer, isNew bool) {
 	}
 	g.senders.Add(s.seat)
 	if key := o.member.Key(); g.Table().Lookup(key).Seat != s.seat {
-		g.journal.record(now, change{operation: putEntry, key: key, id: o.member.ID})
+		g.record(now, change{operation: putEntry, key: key, id: o.member.ID})
 	}
 	g.setBridging(s, s.saysBridging && !s.terms.OwnMACOnly)
 }
@@ -106,16 +119,21 @@ func (g *Gateway) replace(now time.Duration, s *session, member *mactable.Member
 	if s.seat != nil {
 		g.unindex(s)
 		if old := s.seat.Member(); old.Key() != member.Key() && g.Table().Lookup(old.Key()).Seat == s.seat {
-			g.journal.record(now, change{operation: removeEntry, key: old.Key()})
+			g.record(now, change{operation: removeEntry, key: old.Key()})
 		}
 	}
-	at := g.journal.record(now, change{operation: putMember, member: member})
+	var inherited []mactable.Key
+	if s.seat == nil {
+		inherited = g.makeRoomForMember(now, member.ID)
+	}
+	at := g.record(now, change{operation: putMember, member: member})
+	for _, key := range inherited { // released hosts skipped these while they were a peer's
+		g.record(now, change{operation: putEntry, key: key, id: member.ID})
+	}
 	s.seat = g.Table().Seat(member.ID)
 	g.senders.Add(s.seat)
 	g.assigned[member.MAC] = s
-	if lid := member.Endpoint.LID; lid != 0 { // RoCE has no LIDs to share
-		g.byLID[lid] = append(g.byLID[lid], s)
-	}
+	g.indexLID(s.seat)
 	return at
 }
 
@@ -124,7 +142,7 @@ func (g *Gateway) reclaim(now time.Duration, member *mactable.Member) {
 	for vlan := range eth.MaxVLAN + 1 {
 		key := mactable.MakeKey(vlan, member.MAC)
 		if seat := g.Table().Lookup(key).Seat; seat != nil && seat.Member().ID != member.ID {
-			g.journal.record(now, change{operation: removeEntry, key: key})
+			g.record(now, change{operation: removeEntry, key: key})
 		}
 	}
 }
@@ -133,11 +151,7 @@ func (g *Gateway) unindex(s *session) {
 	member := s.seat.Member()
 	g.senders.Remove(s.seat)
 	delete(g.assigned, member.MAC)
-	lid := member.Endpoint.LID
-	g.byLID[lid] = slices.DeleteFunc(g.byLID[lid], func(other *session) bool { return other == s })
-	if len(g.byLID[lid]) == 0 {
-		delete(g.byLID, lid)
-	}
+	g.unindexLID(s.seat)
 }
 
 // prune removes the entries that a member may no longer have.
@@ -145,7 +159,7 @@ func (g *Gateway) prune(now time.Duration, s *session) {
 	member := s.seat.Member()
 	for _, key := range slices.Clone(s.seat.Keys()) {
 		if key != member.Key() && (!g.mayUse(s, key) || len(s.seat.Keys()) > s.limit) {
-			g.journal.record(now, change{operation: removeEntry, key: key})
+			g.record(now, change{operation: removeEntry, key: key})
 		}
 	}
 }
@@ -160,14 +174,16 @@ func (g *Gateway) setBridging(s *session, bridging bool) {
 	s.bridging = bridging
 }
 
-func (g *Gateway) remove(now time.Duration, s *session, why string) {
+// remove ends a session. how has the fields of the removal that say what hosts do next.
+func (g *Gateway) remove(now time.Duration, s *session, why string, how change) {
 	member := s.seat.Member()
 	g.unindex(s)
 	g.setBridging(s, false)
 	s.probes = 0
 	delete(g.sessions, member.ID)
 	g.ended[member.ID] = s.order
-	g.journal.record(now, change{operation: removeMember, id: member.ID})
+	how.operation, how.id = removeMember, member.ID
+	g.record(now, how)
 	g.notice(Notice{Kind: Removed, Subject: title(member), Text: why})
 }
 
@@ -194,27 +210,4 @@ func (g *Gateway) Terms(id mactable.MemberID) Terms {
 		return s.terms
 	}
 	return Terms{}
-}
-
-// sharesLID reports whether another port has e's LID. Datagrams to and from such
-// ports need a GRH, since only the GID tells them apart.
-func (g *Gateway) sharesLID(e *mactable.Endpoint) bool {
-	own := &g.config.Endpoint
-	return own.LID == e.LID && own.GID != e.GID ||
-		slices.ContainsFunc(g.byLID[e.LID], func(s *session) bool { return s.seat.Member().Endpoint.GID.GUID() != e.GID.GUID() })
-}
-
-// markSharers tells the other ports on e's LID that they now need a GRH, without waiting
-// for their next refresh.
-func (g *Gateway) markSharers(now time.Duration, e *mactable.Endpoint) {
-	if !e.Global {
-		return
-	}
-	for _, s := range slices.Clone(g.byLID[e.LID]) {
-		if member := *s.seat.Member(); !member.Endpoint.Global && member.Endpoint.GID != e.GID {
-			member.Endpoint.Global = true
-			g.replace(now, s, &member)
-			g.acknowledge(s)
-		}
-	}
 }

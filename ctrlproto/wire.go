@@ -122,6 +122,15 @@ func (w *wire) record(fields func(*wire)) {
 	w.buf[start], w.buf[start+1] = byte(n>>8), byte(n)
 }
 
+// optional reports whether the fields at the end of a body or a record are there. A writer
+// says whether it has any, and a reader looks.
+func (w *wire) optional(present bool) bool {
+	if w.reading {
+		return len(w.buf) > 0
+	}
+	return present
+}
+
 func (w *wire) timer(field *time.Duration) {
 	ms := uint32(field.Milliseconds())
 	number(w, &ms, 4)
@@ -176,6 +185,15 @@ func (w *wire) member(field **mactable.Member) {
 		m.VLANs, err = eth.NewVLANSet(ranges...)
 		w.require(err == nil && m.MAC.IsStation())
 	}
+	if w.optional(m.AcceptsPeers) {
+		w.flags(&m.AcceptsPeers)
+	}
+}
+
+func (w *wire) peer(p *mactable.Peer) {
+	number(w, &p.ID, 8)
+	w.text(&p.Name, MaxNameLen)
+	w.require(p.ID != 0)
 }
 
 // bitmap is a set of numbers from base up, the first in its lowest bit.

@@ -16,10 +16,12 @@ import (
 type Config struct {
 	Uplink    string             `toml:"uplink" placeholder:"IFACE" help:"Existing interface to bridge to, through a promiscuous packet socket."`
 	TAP       string             `toml:"tap" name:"tap" placeholder:"NAME" help:"TAP to make or adopt as the uplink, for a bridge of yours."`
+	NoUplink  bool               `toml:"no-uplink" name:"no-uplink" help:"Have no Ethernet side: the hosts form a network of their own. Run two or three such gateways; one serves, and the others stand by."`
 	WatchLink string             `toml:"watch-link" name:"watch-link" placeholder:"IFACE" help:"With --tap: the uplink counts as up only while this interface is up and has carrier."`
 	Name      string             `toml:"name" placeholder:"NAME" help:"Name of this gateway. Default: the host name."`
 	Priority  ctrlproto.Priority `toml:"priority" placeholder:"P" help:"Hosts pick the highest, and spread among equals. Default: 100."`
 	Allow     []Allow            `toml:"allow" placeholder:"any|GUID" help:"Admit this port, or any. Default: nobody, or with a key and no [[host]] whoever holds it."`
+	Peers     []Peer             `toml:"peer" name:"peer" placeholder:"GUID|any|none" help:"Also trust the gateway on this port, so that the hosts of both talk directly; or any, or none. Default: gateways whose port would be admitted as a host with every VLAN and any MAC."`
 	FabricMTU ib.MTU             `toml:"fabric-mtu" name:"fabric-mtu" placeholder:"N" help:"Largest datagram: 1024, 2048 or 4096. Default: the smaller of 2048 and the port's."`
 	MaxVNICs  int                `toml:"max-vnics" name:"max-vnics" placeholder:"N" help:"Most vNICs to admit. Default: 4096."`
 	MaxMACs   int                `toml:"max-macs" name:"max-macs" placeholder:"N" help:"Most MACs to learn. Default: 65536."`
@@ -34,7 +36,7 @@ type Config struct {
 	Hosts    []Host `toml:"host" kong:"-"`
 
 	// Reload, if set, brings new settings to a running gateway. It applies their
-	// Allow, Defaults, Hosts and KeyFile, or logs why not and keeps the old.
+	// Allow, Peers, Defaults, Hosts and KeyFile, or logs why not and keeps the old.
 	Reload <-chan Config `toml:"-" kong:"-"`
 }
 
@@ -63,8 +65,10 @@ func (c *Config) Check() error {
 		return fault("name", err)
 	}
 	switch {
-	case c.Uplink == "" && c.TAP == "":
-		return fault("uplink", errors.New("the gateway needs a way to the LAN: give --uplink IFACE or --tap NAME"))
+	case c.Uplink == "" && c.TAP == "" && !c.NoUplink:
+		return fault("uplink", errors.New("the gateway needs a way to the LAN: give --uplink IFACE or --tap NAME, or --no-uplink if there is no LAN"))
+	case c.NoUplink && c.Uplink+c.TAP != "":
+		return fault("no-uplink", errors.New("it clashes with uplink and tap: give one of the three"))
 	case c.Uplink != "" && c.TAP != "":
 		return fault("tap", errors.New("it clashes with uplink: give one of the two"))
 	case c.TAP != "" && settings.CheckInterfaceName(c.TAP) != nil:

@@ -7,9 +7,11 @@ import (
 	"time"
 
 	"eoib/ctrlproto"
+	"eoib/eth"
 	"eoib/ib"
 	"eoib/internal/control"
 	"eoib/internal/dataplane"
+	"eoib/internal/forward"
 	"eoib/internal/wiring"
 	"eoib/mactable"
 )
@@ -24,8 +26,12 @@ type epoch struct {
 	daemon     *daemon
 	port       *wiring.Attachment
 	fabricMTU  ib.MTU
-	forwarding *forwarding
-	machine    *ctrlproto.Gateway // needs daemon.mu
+	mac        eth.MAC
+	forwarding *forward.Gateway
+
+	// These need daemon.mu.
+	machine *ctrlproto.Gateway
+	lease   leaseKeeper
 }
 
 // serve runs one epoch.
@@ -48,11 +54,13 @@ func (d *daemon) beginEpoch(port *wiring.Attachment, fabricMTU ib.MTU) *epoch {
 		Network: c.Network, Partition: c.PKey, Name: c.Name, Priority: c.Priority,
 		Endpoint: *port.Endpoint(), SessionQPN: port.ControlQPN(1), MTU: d.link.mtu, FabricMTU: fabricMTU,
 		Timers: c.timers(), MaxMembers: c.MaxVNICs, MaxMACs: c.MaxMACs, Rand: port.Rand,
+		Cooperative: true, NoUplink: c.NoUplink,
 	})
-	e := &epoch{daemon: d, port: port, fabricMTU: fabricMTU, machine: machine}
-	e.forwarding = newForwarding(machine.Table(), machine.Senders(), c.MaxVNICs, port.Rand.Uint64())
+	e := &epoch{daemon: d, port: port, fabricMTU: fabricMTU, mac: machine.MAC(), machine: machine}
+	e.forwarding = forward.NewGateway(machine.Table(), machine.Senders(), c.MaxVNICs, port.Rand.Uint64())
+	e.lease.Until = now // what has queued up on the uplink so far is stale
 	e.applyPolicy(now)
-	machine.SetUplink(now, d.link.trouble == "", d.link.mtu)
+	machine.SetUplink(now, d.link.isUp(), d.link.mtu)
 	machine.SetDraining(now, d.draining)
 	e.publish(now)
 	d.epoch = e
@@ -68,7 +76,7 @@ func (e *epoch) applyPolicy(now time.Duration) {
 }
 
 func (e *epoch) limitFlooding(seat *mactable.Seat) {
-	e.forwarding.memberFlood[seat.Number()].SetRate(uint32(e.machine.Terms(seat.Member().ID).FloodLimit))
+	e.forwarding.LimitFlooding(seat, e.machine.Terms(seat.Member().ID).FloodLimit)
 }
 
 // publish carries out what the machine has put out. Each change of the machine is followed
@@ -76,11 +84,18 @@ func (e *epoch) limitFlooding(seat *mactable.Seat) {
 func (e *epoch) publish(now time.Duration) {
 	output, own := e.machine.Take(), e.port.Endpoint()
 	e.port.Routes.SetGlobal(own.Global)
-	e.port.Follow(output.Members, e.machine.Groups())
-	for _, change := range output.Members {
+	for i, change := range output.Members {
 		e.limitFlooding(change.Seat)
+		output.Members[i].Present = change.Present && change.Seat.Member().IsLocal() // a gateway has no use for routes to its peers' members
 	}
-	e.forwarding.setView(view{own: own, limits: dataplane.Limits{MTU: e.daemon.link.mtu, FabricMTU: e.fabricMTU}, floods: e.machine.Floods()})
+	e.port.Follow(output.Members, e.machine.Groups())
+	e.forwarding.SetView(forward.GatewayView{
+		Own: own, MAC: e.mac, Floods: e.machine.Floods(), NoUplink: e.daemon.config.NoUplink,
+		Limits: dataplane.Limits{MTU: e.daemon.link.mtu, FabricMTU: e.fabricMTU, Lease: e.lease.Lease},
+	})
+	for _, frame := range output.ToLAN {
+		e.port.Offer(dataplane.Injection{Frame: frame})
+	}
 	e.port.Control.Post(now, output, e.machine.Deadline())
 }
 
@@ -95,15 +110,23 @@ func (e *epoch) change(edit func(now time.Duration)) {
 
 // Policy implements wiring.Role.
 func (e *epoch) Policy(queue int) dataplane.Policy {
-	return &forwarder{forwarding: e.forwarding, routes: e.port.Routes, learner: e, queue: queue}
+	return e.forwarding.Forwarder(queue, e.port.Routes, e)
 }
 
 // Step implements wiring.Role.
 func (e *epoch) Step(input control.Input) {
+	restored := false
 	e.change(func(now time.Duration) {
 		e.machine.SetEndpoint(now, *e.port.Endpoint())
 		input.Apply(now, e.machine)
+		restored = e.lease.step(now, input.IsEmpty(), e.machine.ForwardUntil())
+		if e.lease.isCatchingUp() {
+			e.port.Control.Wake()
+		}
 	})
+	if restored {
+		e.port.WakeEngines()
+	}
 }
 
 // Stop implements wiring.Role.
@@ -114,8 +137,8 @@ func (e *epoch) Stop() {
 	})
 }
 
-// learn implements learner.
-func (e *epoch) learn(key mactable.Key, at *mactable.Member) (err error) {
+// Learn implements forward.Learner.
+func (e *epoch) Learn(key mactable.Key, at *mactable.Member) (err error) {
 	e.change(func(now time.Duration) {
 		if at == nil {
 			err = e.machine.SeenOnLAN(now, key)
@@ -124,4 +147,9 @@ func (e *epoch) learn(key mactable.Key, at *mactable.Member) (err error) {
 		}
 	})
 	return err
+}
+
+// ProbedBy implements forward.Learner.
+func (e *epoch) ProbedBy(src mactable.Key) {
+	e.change(func(now time.Duration) { e.machine.ProbedBy(now, src) })
 }

@@ -151,7 +151,7 @@ func (d *daemon) reload(config Config) {
 		d.config.Log.Warn("no host is listed any more, so whoever holds the key is admitted")
 	}
 	d.setPolicy(policy, keys)
-	restartkeys.Warn(d.config.Log, restartkeys.Changed(d.config, config, "key-file", "allow", "deny", "defaults", "host"))
+	restartkeys.Warn(d.config.Log, restartkeys.Changed(d.config, config, "key-file", "allow", "deny", "peer", "defaults", "host"))
 	d.config.Log.Info("policy reloaded", zap.Int("hosts", len(policy.Grants)), zap.Bool("any", policy.Others != nil), zap.Int("keys", len(keys)))
 	d.warnIfClosed()
 }

@@ -26,7 +26,7 @@ func TestClosingReloadEndsOnlyTheReloading(t *testing.T) {
 		}))
 		ended := false
 		go func() {
-			(&daemon{config: config, uplink: ethport.None(), exit: func() {}}).watch(context.Background(), ctx)
+			(&daemon{config: config, uplink: ethport.None(1), exit: func() {}}).watch(context.Background(), ctx)
 			ended = true
 		}()
 		synctest.Wait()

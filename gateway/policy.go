@@ -133,6 +133,9 @@ func (c *Config) policy() (ctrlproto.Policy, error) {
 			policy.Grants[subject] = defaults
 		}
 	}
+	if policy.Peers, err = c.peers(); err != nil {
+		return policy, err
+	}
 	if c.KeyFile != "" && len(c.Allow)+len(c.Hosts) == 0 {
 		policy.Others = &defaults
 	}

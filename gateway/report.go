@@ -21,7 +21,7 @@ func (d *daemon) FDB() []admin.Entry {
 		table = describe.CopyTable(d.epoch.machine.Table())
 	}
 	d.mu.Unlock()
-	return describe.FDB(d.uplinkName(), d.iface.Now(), table)
+	return describe.FDB(d.uplinkName(), d.config.Name, d.iface.Now(), table)
 }
 
 func (d *daemon) Interfaces() []admin.Interface {
@@ -37,16 +37,32 @@ func (d *daemon) report() admin.Interface {
 		return r
 	}
 	r.MTU, r.Gateway = d.link.mtu, describe.Gateway(d.config.Name, e.port.Endpoint())
-	r.Members, r.MACs = e.machine.Table().Size()
+	r.Members, r.MACs = describe.LocalSize(e.machine.Table())
+	now, standby := d.iface.Now(), e.machine.Standby()
+	r.Standby, r.Parted = standby.On, standby.Parted != ""
 	switch {
 	case d.draining:
 		r.Health = admin.Health{State: admin.Draining, Detail: "handing the members over"}
 	case d.link.trouble != "":
 		r.Health = admin.Health{State: admin.UplinkDown, Detail: d.link.trouble}
-	case e.port.Endpoint().Limited:
-		r.Health = admin.Health{State: admin.Forwarding, Detail: "the port is a limited member of the partition, so only full members can join"}
 	default:
 		r.Health = admin.Health{State: admin.Forwarding}
+	}
+	r.Note(admin.ReasonParted, standby.Parted)
+	r.Gateways = []admin.OtherGateway{}
+	for _, other := range e.machine.Others(now) {
+		r.Gateways = append(r.Gateways, describe.OtherGateway(now, other))
+		r.Parted = r.Parted || other.Parted != ""
+		r.Note(admin.ReasonParted, other.Parted)
+		if other.LANApart {
+			r.Note(admin.ReasonLANApart, other.LANWarning())
+		}
+	}
+	if standby.On && !d.draining {
+		r.Note(admin.ReasonStandby, "standing by for "+cmp.Or(standby.For, "any better gateway, until it has listened for one"))
+	}
+	if e.port.Endpoint().Limited && r.State == admin.Forwarding {
+		r.Note("", "the port is a limited member of the partition, so only full members can join")
 	}
 	return r
 }

@@ -19,12 +19,18 @@ type uplinkState struct {
 	// wasBridged is set if a TAP was in a bridge when it was last up: deleting it takes it down
 	// first. lostBridge is set while such a TAP, made anew, has yet to be put back.
 	wasBridged, lostBridge bool
+	none                   bool // the gateway is meant to have no uplink
 }
 
-func (d *daemon) uplinkName() string { return cmp.Or(d.config.Uplink, d.config.TAP) }
+func (s uplinkState) isUp() bool { return s.trouble == "" && !s.none }
+
+func (d *daemon) uplinkName() string { return cmp.Or(d.config.Uplink, d.config.TAP, "none") }
 
 func openUplink(c *Config) (ethport.Port, error) {
 	config := ethport.Config{Queues: c.Queues, Offload: c.Offload, Persist: c.Persist, Warn: func(err error) { c.Log.Warn("uplink", zap.Error(err)) }}
+	if c.NoUplink {
+		return ethport.None(c.Queues), nil
+	}
 	if c.Uplink != "" {
 		return ethport.OpenUplink(c.Uplink, config)
 	}
@@ -49,6 +55,10 @@ func prepareTAP(tap *ethport.TAP, mtu eth.MTU) error {
 
 // readUplink tells the machine and the log of a change in the uplink.
 func (d *daemon) readUplink() {
+	if d.config.NoUplink { // then this is called only at the start
+		d.link = uplinkState{none: true, mtu: cmp.Or(d.config.MTU, eth.DefaultMTU)}
+		return
+	}
 	link, renewed, err := d.iface.Link()
 	if tap, isTAP := d.uplink.(*ethport.TAP); isTAP && renewed && err == nil {
 		d.config.Log.Warn("the TAP was deleted, and is made anew: give it its addresses or its bridge again", zap.String("tap", link.Name))
@@ -90,7 +100,7 @@ func (d *daemon) readUplink() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.link = state
-	d.tellMachine(func(e *epoch, now time.Duration) { e.machine.SetUplink(now, state.trouble == "", state.mtu) })
+	d.tellMachine(func(e *epoch, now time.Duration) { e.machine.SetUplink(now, state.isUp(), state.mtu) })
 }
 
 // watchedLinkChanged never signals if no link is watched.

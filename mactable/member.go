@@ -73,7 +73,23 @@ type Member struct {
 	MAC      eth.MAC // assigned by the gateway
 	Host     string
 	VNIC     string
+	// Peer is the member's gateway if that is not the one whose table this is, and else zero.
+	Peer Peer
+	// AcceptsPeers is set if the member takes frames straight from other gateways' members.
+	AcceptsPeers bool
 }
+
+// GatewayID identifies a gateway through every restart.
+type GatewayID uint64
+
+// Peer names another gateway.
+type Peer struct {
+	ID   GatewayID
+	Name string
+}
+
+// IsLocal reports whether the member belongs to the gateway whose table this is.
+func (m *Member) IsLocal() bool { return m.Peer.ID == 0 }
 
 // Key returns the entry that a member has from the start: its assigned MAC in
 // its lowest VLAN.

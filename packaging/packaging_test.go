@@ -109,8 +109,10 @@ func TestDashboardQueriesParse(t *testing.T) {
 }
 
 func TestEveryMetricNamedExists(t *testing.T) {
+	link := admintest.VNIC("eoib0")
+	link.Gateways = []admin.OtherGateway{{Name: "gw2"}}
 	_, exposed := admintest.Serve(t, admin.GatewayRole, &admintest.Gateway{
-		Daemon: admintest.Daemon{Links: []admin.Interface{admintest.VNIC("eoib0")}},
+		Daemon: admintest.Daemon{Links: []admin.Interface{link}},
 		Joined: admin.Hosts{Refusals: []admin.Refusal{{Reason: "denied"}}},
 	}).Get(t, "/metrics")
 	for _, file := range []string{"monitoring/alerts.yml", "monitoring/dashboard.json"} {

@@ -46,8 +46,9 @@ const tableTime = 100 * time.Millisecond
 // newRound takes keys as the machine puts them out, the vNIC's own first. It needs nic.mu.
 func (a *attachment) newRound(now time.Duration, keys []mactable.Key) round {
 	r := round{membership: a.machine.Membership(), remembered: slices.Clone(keys[1:]), reachable: a.gatewayRoute}
+	r.tableFilled = now-r.membership.JoinedAt >= tableTime
 	if own := a.machine.Table().Lookup(keys[0]); own.Seat != nil {
-		r.placed, r.tableFilled = slices.Clone(own.Seat.Keys()), now-own.Since() >= tableTime
+		r.placed = slices.Clone(own.Seat.Keys())
 	}
 	return r
 }

@@ -32,9 +32,9 @@ func (n *nic) attach(port *wiring.Attachment) *attachment {
 	c, now := n.config, n.iface.Now()
 	machine := ctrlproto.NewHost(now, ctrlproto.HostConfig{
 		Network: c.Network, Partition: c.PKey, Host: c.Hostname, VNIC: n.name, Endpoint: *port.Endpoint(), PortMTU: port.Port.Status().MTU,
-		Wish: n.wish, Ageing: time.Duration(c.Ageing), Rand: port.Rand,
+		Wish: n.wish, Ageing: time.Duration(c.Ageing), Rand: port.Rand, Cooperative: true,
 	})
-	machine.SetBridging(now, n.forwarding.bridging.Load())
+	machine.SetBridging(now, n.forwarding.Bridging.Load())
 	n.attached = &attachment{nic: n, port: port, machine: machine, announcer: startAnnouncer(n, port, machine.Table())}
 	n.attached.publish(now)
 	return n.attached
@@ -49,7 +49,6 @@ func (a *attachment) publish(now time.Duration) {
 	if s.joined() && s.Membership != n.status.Membership {
 		a.port.Routes.SetGlobal(s.Member.Endpoint.Global)
 		a.gatewayRoute = a.port.Routes.SetDefault(s.Endpoint)
-		n.forwarding.flood.SetRate(uint32(s.Terms.FloodLimit))
 	}
 	n.setStatus(s)
 	if len(output.Announce) > 0 {
@@ -66,7 +65,7 @@ func (a *attachment) publish(now time.Duration) {
 
 // Policy implements wiring.Role.
 func (a *attachment) Policy(queue int) dataplane.Policy {
-	return &forwarder{forwarding: &a.nic.forwarding, table: a.machine.Table(), routes: a.port.Routes, queue: queue}
+	return a.nic.forwarding.Forwarder(queue, a.port.Routes, a.machine.Table(), a.machine.Paths())
 }
 
 // Step implements wiring.Role.

@@ -110,7 +110,7 @@ func (k *linkKeeper) look() error {
 
 // keepCarrierOnly is for a TAP that is out of reach: the carrier is all that its descriptor can set.
 func (k *linkKeeper) keepCarrierOnly() error {
-	s := k.tellLink(k.wanted, k.forwarding.bridging.Load())
+	s := k.tellLink(k.wanted, k.forwarding.Bridging.Load())
 	return k.setCarrier(s, s.Member.MAC == k.known.MAC)
 }
 
@@ -133,7 +133,7 @@ func (n *nic) tellLink(wish ctrlproto.Wish, bridging bool) nicStatus {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.wish = wish
-	n.forwarding.bridging.Store(bridging)
+	n.forwarding.Bridging.Store(bridging)
 	n.tellMachine(func(a *attachment, now time.Duration) {
 		a.machine.SetWish(now, wish)
 		a.machine.SetBridging(now, bridging)
@@ -202,7 +202,7 @@ func (k *linkKeeper) setSpeed(mbps uint32) error {
 // another gateway.
 func (k *linkKeeper) setCarrier(s nicStatus, answered bool) error {
 	on := s.joined() && s.portUp && (k.on || answered && s.Ready && s.listening)
-	if k.config.CarrierFollowsGateway && (s.Lost || !s.UplinkUp) {
+	if k.config.CarrierFollowsGateway && (s.Lost || !s.UplinkUp && !s.NoUplink) {
 		on = false
 	}
 	if on == k.on {

@@ -14,6 +14,7 @@ import (
 	"eoib/eth"
 	"eoib/internal/admin/describe"
 	"eoib/internal/ethport"
+	"eoib/internal/forward"
 	"eoib/internal/wiring"
 )
 
@@ -28,7 +29,7 @@ type nic struct {
 	log        *zap.Logger
 	tap        *ethport.TAP
 	iface      *wiring.Interface
-	forwarding forwarding
+	forwarding forward.VNIC
 	// statusChanged tells the link keeper that the TAP may need setting.
 	statusChanged chan struct{}
 	// settled is closed once a boot need not wait for the vNIC.
@@ -149,9 +150,9 @@ func (n *nic) setStatus(s nicStatus) {
 	}
 	n.status = s
 	if s.joined() {
-		n.forwarding.membership.Store(new(s.Membership))
+		n.forwarding.SetMembership(new(s.Membership))
 	} else {
-		n.forwarding.membership.Store(nil)
+		n.forwarding.SetMembership(nil)
 	}
 	select {
 	case n.statusChanged <- struct{}{}:

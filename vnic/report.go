@@ -16,8 +16,8 @@ func (a *agent) Capture() *capture.Tap { return &a.capture }
 func (a *agent) FDB() []admin.Entry {
 	entries := []admin.Entry{}
 	for _, n := range a.vnics() {
-		_, table := n.copyTable()
-		entries = append(entries, describe.FDB(n.name, n.iface.Now(), table)...)
+		status, table := n.copyTable()
+		entries = append(entries, describe.FDB(n.name, status.Gateway, n.iface.Now(), table)...)
 	}
 	return entries
 }
@@ -50,7 +50,10 @@ func (n *nic) report() admin.Interface {
 	}
 	now, machine, s := n.iface.Now(), n.attached.machine, &n.status
 	r.Health = health(s, machine.Trouble(now), n.link, n.carrier)
-	r.Members, r.MACs = machine.Table().Size()
+	parted := machine.Parted(now)
+	r.Note(admin.ReasonParted, parted)
+	r.Parted = parted != ""
+	r.Members, r.MACs = describe.LocalSize(machine.Table())
 	if s.joined() {
 		r.MAC, r.MTU, r.VLANs = s.Member.MAC.String(), s.Terms.MTU, describe.VLANs(&s.Member, s.Terms)
 		r.Gateway = describe.Gateway(s.Gateway, &s.Endpoint)
@@ -71,7 +74,7 @@ func health(s *nicStatus, trouble ctrlproto.Trouble, link linkState, carrier boo
 		return link.health()
 	case !s.Ready:
 		h.Detail = "collecting the table"
-	case !s.UplinkUp:
+	case !s.UplinkUp && !s.NoUplink:
 		h.State, h.Detail = admin.UplinkDown, fmt.Sprintf("the uplink of gateway %s is down, and no other gateway's is up", s.Gateway)
 	case !carrier:
 		h.Detail = "setting up the interface"

@@ -56,6 +56,10 @@ var (
 	gatewayMetric   = newMetric("gateway_info", "The network and the gateway that the interface belongs to.", "interface", "network", "gateway")
 	lastReplyMetric = newMetric("gateway_last_reply_seconds", "Time since a vNIC last heard its gateway.", "interface")
 	refusedMetric   = newMetric("refused_vnics", "vNICs that the gateway has lately turned away.", "reason")
+	standbyMetric   = newMetric("standby", "1 while a gateway with no uplink stands by for a better one.", "interface")
+	partedMetric    = newMetric("parted", "1 while a host that a gateway serves cannot reach the other hosts.", "interface")
+	peerMetric      = newMetric("peer", "1 for another gateway that is a peer, 0 for one that is heard and is not.", "interface", "gateway", "guid")
+	lanApartMetric  = newMetric("lan_apart", "1 if this gateway and another both have an uplink, and the LAN does not join them.", "interface", "gateway", "guid")
 	activeMetric    = newMetric("port_active", "1 while the fabric port is active.", "port")
 	adapterMetric   = newMetric("port_statistics_total", "The adapter's own counters for the port.", "port", "name")
 )
@@ -108,6 +112,16 @@ func (s scrape) addInterface(i Interface) {
 	s.addCounts(filteredMetric, i.Name, i.Filtered)
 	s.add(membersMetric, float64(i.Members), i.Name)
 	s.add(macsMetric, float64(i.MACs), i.Name)
+	s.add(partedMetric, oneIf(i.Parted), i.Name)
+	if i.Gateways != nil {
+		s.add(standbyMetric, oneIf(i.Standby), i.Name)
+	}
+	for _, other := range i.Gateways {
+		if !other.Lost {
+			s.add(peerMetric, oneIf(other.Peer), i.Name, other.Name, other.GUID)
+			s.add(lanApartMetric, oneIf(other.LANApart), i.Name, other.Name, other.GUID)
+		}
+	}
 	if i.Gateway != nil {
 		s.add(gatewayMetric, 1, i.Name, i.Network, i.Gateway.Name)
 		if i.Gateway.LastReply != nil {

@@ -72,6 +72,28 @@ type Health struct {
 	Detail string `json:"detail,omitempty"` // a sentence, with the cure
 }
 
+// Reasons that go with Forwarding.
+const (
+	ReasonStandby  = "standby"   // another gateway with no uplink serves the hosts
+	ReasonParted   = "parted"    // some hosts cannot reach the rest
+	ReasonLANApart = "lan-apart" // the LAN does not join this gateway to another
+)
+
+// Note adds a sentence to the detail, unless it is empty. The first note of an interface
+// that forwards gives the reason.
+func (h *Health) Note(reason, sentence string) {
+	if sentence == "" {
+		return
+	}
+	if h.Reason == "" && h.State == Forwarding {
+		h.Reason = reason
+	}
+	if h.Detail != "" {
+		h.Detail += "; "
+	}
+	h.Detail += sentence
+}
+
 // Status is a whole daemon's report. Its health is that of the first interface
 // that is not forwarding, and its drops are the sum of theirs.
 type Status struct {
@@ -96,9 +118,15 @@ type Interface struct {
 	Port      *Port        `json:"port,omitempty"`            // nil while no port is open
 	Gateway   *GatewayInfo `json:"gateway,omitempty"`         // on a gateway, itself
 	Broadcast *Group       `json:"broadcast_group,omitempty"` // nil with no gateway
-	Members   int          `json:"members"`
-	MACs      int          `json:"macs"`
-	Traffic   Traffic      `json:"traffic"`
+	// Standby and Gateways are a gateway's: whether it stands by, and the others that it hears.
+	Standby  bool           `json:"standby,omitempty"`
+	Gateways []OtherGateway `json:"gateways,omitzero"`
+	// Parted is set while a host that a gateway serves cannot reach the other hosts.
+	Parted bool `json:"parted,omitempty"`
+	// Members and MACs leave out those of the gateway's peers.
+	Members int     `json:"members"`
+	MACs    int     `json:"macs"`
+	Traffic Traffic `json:"traffic"`
 	// Drops has every reason, zeros too. Filtered counts frames that were rightly
 	// not forwarded, such as the fabric's echo of the interface's own multicast.
 	Drops    Counts `json:"drops"`
@@ -125,6 +153,34 @@ type GatewayInfo struct {
 	QPN       ib.QPN   `json:"qpn"`
 	GID       ib.GID   `json:"gid"`
 	LastReply *Seconds `json:"last_reply_seconds,omitempty"` // on a host: how long ago
+}
+
+// Uplink is the state of another gateway's uplink.
+type Uplink string
+
+// The states of an uplink.
+const (
+	UplinkIsUp   Uplink = "up"
+	UplinkIsDown Uplink = "down"
+	NoUplink     Uplink = "none"
+)
+
+// OtherGateway is another gateway of the network, as a gateway hears it.
+type OtherGateway struct {
+	Name     string `json:"name"`
+	GUID     string `json:"guid"`
+	GID      ib.GID `json:"gid"`
+	LID      ib.LID `json:"lid"`
+	Uplink   Uplink `json:"uplink"`
+	Members  *int   `json:"members,omitempty"` // nil for a release that does not tell
+	Standby  bool   `json:"standby"`
+	Draining bool   `json:"draining"`
+	Lost     bool   `json:"lost"` // no longer heard
+	Peer     bool   `json:"peer"`
+	// Why says why it is no peer, or why some of its members are reached over the LAN.
+	Why      string  `json:"why,omitempty"`
+	LANApart bool    `json:"lan_apart"`
+	LastSeen Seconds `json:"last_seen_seconds"`
 }
 
 // Group is a multicast group.
@@ -156,6 +212,8 @@ type Entry struct {
 	Assigned  bool     `json:"assigned"` // else learned
 	Age       Seconds  `json:"age_seconds"`
 	Interface string   `json:"interface"` // whose table this is
+	Gateway   string   `json:"gateway"`   // whose member this is
+	Peer      bool     `json:"peer"`      // that is a peer of the interface's own gateway
 }
 
 // Hosts is who has joined a gateway, and who could not.

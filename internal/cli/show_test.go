@@ -23,8 +23,8 @@ func populated(name string) *admintest.Gateway {
 	link.Gateway.Name, link.State, link.Detail = name, admin.UplinkDown, name
 	return &admintest.Gateway{
 		Daemon: admintest.Daemon{Links: []admin.Interface{link}, Entries: []admin.Entry{
-			{MAC: mac, LID: 23, QPN: 72, GID: gid, Host: name, VNIC: "eoib0", Assigned: true, Age: 90_000, Interface: "eth1"},
-			{MAC: eth.MAC{0x52, 0x54, 5: 9}, VLAN: 100, LID: 23, QPN: 72, GID: gid, Host: name, VNIC: "eoib0", Age: 61, Interface: "eth1"},
+			{MAC: mac, LID: 23, QPN: 72, GID: gid, Host: name, VNIC: "eoib0", Assigned: true, Age: 90_000, Interface: "eth1", Gateway: "gw1"},
+			{MAC: eth.MAC{0x52, 0x54, 5: 9}, VLAN: 100, LID: 23, QPN: 72, GID: gid, Host: name, VNIC: "eoib0", Age: 61, Interface: "eth1", Gateway: "gw1"},
 		}},
 		Joined: admin.Hosts{
 			Members:  []admin.Member{{Host: name, VNIC: "eoib0", GUID: gid.GUID().String(), LID: 23, MAC: mac, VLANs: "all", MTU: 1500, MACs: 2, Age: 59, LastSeen: 0.5}},
@@ -35,9 +35,9 @@ func populated(name string) *admintest.Gateway {
 
 func TestTables(t *testing.T) {
 	socket := admintest.Serve(t, admin.GatewayRole, populated("node17")).Socket
-	wantEqual(t, command(t, gatewayRole, "fdb", "--admin", socket).stdout, `INTERFACE  MAC                VLAN  HOST    VNIC   LID  QPN  GID                   KIND      AGE
-eth1       02:00:00:00:00:01  -     node17  eoib0  23   72   fe80::2:c903:20:abce  assigned  1d01h
-eth1       52:54:00:00:00:09  100   node17  eoib0  23   72   fe80::2:c903:20:abce  learned   1m01s
+	wantEqual(t, command(t, gatewayRole, "fdb", "--admin", socket).stdout, `INTERFACE  MAC                VLAN  HOST    VNIC   LID  QPN  GID                   KIND      AGE    GATEWAY
+eth1       02:00:00:00:00:01  -     node17  eoib0  23   72   fe80::2:c903:20:abce  assigned  1d01h  gw1
+eth1       52:54:00:00:00:09  100   node17  eoib0  23   72   fe80::2:c903:20:abce  learned   1m01s  gw1
 `)
 	wantEqual(t, command(t, gatewayRole, "hosts", "--admin", socket).stdout, `HOST    VNIC   GUID                LID  MAC                VLANS  MTU   MACS  AGE  LAST SEEN
 node17  eoib0  0x0002c9030020abce  23   02:00:00:00:00:01  all    1500  2     59s  500ms ago

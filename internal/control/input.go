@@ -30,6 +30,9 @@ type Input struct {
 	drops    *drop.Counters
 }
 
+// IsEmpty reports whether the queue pairs had nothing waiting.
+func (in Input) IsEmpty() bool { return len(in.arrivals) == 0 }
+
 // Apply gives a machine the packets, and then a tick if one is due.
 func (in Input) Apply(now time.Duration, m Machine) {
 	for _, a := range in.arrivals {

@@ -18,6 +18,10 @@ func logNotice(log *zap.Logger, n ctrlproto.Notice) {
 		log.Warn("MAC is flapping, and is damped", zap.String("mac", n.Subject), zap.String("hint", n.Text))
 	case ctrlproto.Unheard:
 		log.Warn("no gateway so far", zap.String("why", n.Text))
+	case ctrlproto.GatewayNews:
+		log.Info(n.Text, zap.String("gateway", n.Subject))
+	case ctrlproto.GatewayWarning:
+		log.Warn(n.Text, zap.String("gateway", n.Subject))
 	case ctrlproto.Echoed:
 	}
 }

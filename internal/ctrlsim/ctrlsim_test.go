@@ -3,10 +3,12 @@ package ctrlsim
 import (
 	"crypto/sha256"
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
 	"eoib/ctrlproto"
+	"eoib/eth"
 	"eoib/ib"
 )
 
@@ -53,6 +55,7 @@ func chaos(seed uint64) (digest string, err error) {
 	nodes := append(append([]*Node{}, gateways...), hosts...)
 	for range 40 {
 		w.Run(time.Duration(r.IntN(1200)) * time.Millisecond)
+		chatter(w)
 		n, gateway, guest := pick(w, nodes), pick(w, gateways), pick(w, guests)
 		switch r.IntN(11) {
 		case 0:
@@ -72,7 +75,7 @@ func chaos(seed uint64) (digest string, err error) {
 			_ = guest.Speak() // it may reach nobody
 		case 8:
 			if gateway.Gateway != nil {
-				gateway.Gateway.SetUplink(w.now, r.IntN(2) == 0, 1500)
+				gateway.SetUplink(r.IntN(2) == 0)
 				gateway.Gateway.SetDraining(w.now, r.IntN(3) == 0)
 				gateway.Flush()
 			}
@@ -89,6 +92,10 @@ func chaos(seed uint64) (digest string, err error) {
 		if n.machine == nil {
 			n.Start()
 		}
+		if n.Gateway != nil {
+			n.Gateway.SetDraining(w.now, false)
+			n.Flush()
+		}
 	}
 	w.Run(5 * time.Second)
 	w.Faults = Faults{}
@@ -98,8 +105,30 @@ func chaos(seed uint64) (digest string, err error) {
 			return "", fmt.Errorf("guest behind %s: %w: %w", g.Host.Name, err, w.Check())
 		}
 	}
-	w.Run(time.Second)
-	return fmt.Sprintf("%x", trace.Sum(nil)), w.Check()
+	w.Run(2 * time.Second)
+	if err := w.Check(); err != nil {
+		return "", err
+	}
+	indirect, err := w.CheckPaths()
+	isReleased := func(n *Node) bool {
+		return n.Host != nil && !n.HostConfig.Cooperative || n.Gateway != nil && (!n.GatewayConfig.Cooperative || n.GatewayConfig.FabricMTU != ib.MTU2048)
+	}
+	if indirect > 0 && !slices.ContainsFunc(nodes, isReleased) {
+		err = fmt.Errorf("%d frames between hosts went through a gateway", indirect)
+	}
+	return fmt.Sprintf("%x", trace.Sum(nil)), err
+}
+
+// chatter sends a few frames, whose fate is unsure but must be no breach.
+func chatter(w *World) {
+	stations := w.Stations()
+	for range min(len(stations), 10) {
+		from := pick(w, stations)
+		from.SendTo(pick(w, stations).Key.MAC())
+		if w.Rand.IntN(4) == 0 {
+			from.SendTo(eth.Broadcast())
+		}
+	}
 }
 
 // populate admits the hosts by key, by GUID or by both, and adds a stranger for
@@ -111,10 +140,11 @@ func populate(w *World) (gateways, hosts []*Node, guests []*Guest) {
 	if keyed {
 		keys = []ctrlproto.Key{{1}}
 	}
+	mixed := w.Rand.IntN(2) == 0 // releases and fabric MTUs
 	grants := map[ctrlproto.Subject]ctrlproto.Grant{}
 	addHost := func(keys []ctrlproto.Key, onList, stranger bool) *Node {
 		n := w.AddHost()
-		n.Keys, n.Stranger = keys, stranger
+		n.Keys, n.Stranger, n.HostConfig.Cooperative = keys, stranger, !mixed || w.Rand.IntN(3) > 0
 		if onList {
 			grants[ctrlproto.Subject{Port: n.GUID()}] = ctrlproto.DefaultGrant()
 		}
@@ -131,11 +161,14 @@ func populate(w *World) (gateways, hosts []*Node, guests []*Guest) {
 	if listed {
 		addHost(keys, false, true)
 	}
-	for range 1 + w.Rand.IntN(3) {
+	for i := range 1 + w.Rand.IntN(3) {
 		n := w.AddGateway()
-		n.Keys, n.GatewayConfig.Priority, n.GatewayConfig.FabricMTU = keys, ctrlproto.Priority(w.Rand.IntN(2)), ib.MTU1024<<w.Rand.IntN(3)
+		n.Keys, n.GatewayConfig.Priority = keys, ctrlproto.Priority(w.Rand.IntN(2))
+		if mixed { // two released gateways with no uplink would part their hosts for good
+			n.GatewayConfig.FabricMTU, n.GatewayConfig.Cooperative = ib.MTU1024<<w.Rand.IntN(3), i > 0 || w.Rand.IntN(2) == 0
+		}
 		if listed {
-			n.Policy = ctrlproto.Policy{Grants: grants}
+			n.Policy = ctrlproto.Policy{Grants: grants, Peers: ctrlproto.Peers{Any: true}}
 		}
 		gateways = append(gateways, n.Start())
 	}

@@ -7,6 +7,8 @@ import (
 	"eoib/ctrlproto"
 	"eoib/eth"
 	"eoib/ib"
+	"eoib/internal/dataplane"
+	"eoib/internal/forward"
 	"eoib/mactable"
 )
 
@@ -30,8 +32,14 @@ type Node struct {
 	Side int
 	// Deaf loses all that is sent to the node.
 	Deaf bool
+	// Ignores, if set, is a node from which this one receives nothing.
+	Ignores *Node
 	// Paused stops the node as SIGSTOP does, though what arrives is lost.
 	Paused bool
+	// CutFromLAN leaves a gateway's uplink up, on a LAN of its own.
+	CutFromLAN bool
+	// VLANs, if set, is those that every gateway's policy allows a host.
+	VLANs eth.VLANSet
 
 	GatewayConfig *ctrlproto.GatewayConfig
 	Policy        ctrlproto.Policy
@@ -48,6 +56,14 @@ type Node struct {
 	endpoint mactable.Endpoint
 	groups   ctrlproto.Groups
 	deadline time.Duration
+
+	uplinkUp     bool
+	gatewayMAC   eth.MAC
+	membership   ctrlproto.Membership
+	gatewayRules *forward.Gateway
+	vnicRules    *forward.VNIC
+	forwarder    dataplane.Policy
+	learnErr     error // of the frame in hand
 }
 
 // Traffic counts control datagrams.
@@ -66,10 +82,11 @@ func (w *World) add(kind string) *Node {
 // AddGateway adds a gateway with the daemon's defaults, which admits any port.
 func (w *World) AddGateway() *Node {
 	n := w.add("gw")
+	w.gateways = append(w.gateways, n)
 	n.Policy.Others = new(ctrlproto.DefaultGrant())
 	n.GatewayConfig = &ctrlproto.GatewayConfig{
 		Network: network, Partition: ib.DefaultPKey, Name: n.Name, MTU: eth.DefaultMTU, FabricMTU: ib.MTU2048,
-		Timers: ctrlproto.DefaultTimers(), MaxMembers: 4096, MaxMACs: 65536, Rand: w.Rand,
+		Timers: ctrlproto.DefaultTimers(), MaxMembers: 4096, MaxMACs: 65536, Rand: w.Rand, Cooperative: true,
 		OnMember: func(seat *mactable.Seat, present bool) {
 			if host := w.byGID[seat.Member().Endpoint.GID]; present && host.Stranger {
 				w.breaches = append(w.breaches, fmt.Errorf("%s admitted the stranger %s at %v", n.Name, host.Name, w.now))
@@ -83,7 +100,7 @@ func (w *World) AddGateway() *Node {
 func (w *World) AddHost() *Node {
 	n := w.add("host")
 	n.HostConfig = &ctrlproto.HostConfig{
-		Network: network, Partition: ib.DefaultPKey, Host: n.Name, VNIC: "eoib0", PortMTU: ib.MTU4096, Ageing: 5 * time.Minute, Rand: w.Rand,
+		Network: network, Partition: ib.DefaultPKey, Host: n.Name, VNIC: "eoib0", PortMTU: ib.MTU4096, Ageing: 5 * time.Minute, Rand: w.Rand, Cooperative: true,
 	}
 	return n
 }
@@ -103,15 +120,25 @@ func (n *Node) Start() *Node {
 		c.Endpoint, c.SessionQPN = *e, e.Control+1
 		n.Gateway = ctrlproto.NewGateway(w.now, *c)
 		n.Gateway.SetPolicy(w.now, n.Policy, n.Keys)
-		n.Gateway.SetUplink(w.now, true, c.MTU)
-		n.machine = n.Gateway
+		n.gatewayRules = forward.NewGateway(n.Gateway.Table(), n.Gateway.Senders(), c.MaxMembers, 1)
+		n.machine, n.forwarder = n.Gateway, n.gatewayRules.Forwarder(0, n, n)
+		n.gatewayMAC = n.Gateway.MAC()
+		n.SetUplink(!c.NoUplink)
 	} else {
 		n.HostConfig.Endpoint = *e
 		n.Host = ctrlproto.NewHost(w.now, *n.HostConfig)
-		n.machine = n.Host
+		n.vnicRules, n.membership = new(forward.VNIC), ctrlproto.Membership{}
+		n.machine, n.forwarder = n.Host, n.vnicRules.Forwarder(0, n, n.Host.Table(), n.Host.Paths())
 	}
 	n.Flush()
 	return n
+}
+
+// SetUplink plugs a running gateway's uplink in, or pulls it.
+func (n *Node) SetUplink(up bool) {
+	n.uplinkUp = up
+	n.Gateway.SetUplink(n.world.now, up, n.GatewayConfig.MTU)
+	n.Flush()
 }
 
 // SetKeys changes the keys that the node signs and checks with.
@@ -147,6 +174,13 @@ func (n *Node) SwapLID(other *Node) {
 			moved.Flush()
 		}
 	}
+}
+
+// ShareLID gives a running node another's LID, as virtual functions of one adapter have.
+func (n *Node) ShareLID(other *Node) {
+	n.endpoint.LID = other.endpoint.LID
+	n.machine.SetEndpoint(n.world.now, n.endpoint)
+	n.Flush()
 }
 
 // Uplink returns the running gateway that a host is with, or nil.
@@ -204,9 +238,26 @@ func (n *Node) Flush() {
 		}
 		w.Inject(d)
 	}
-	for _, key := range output.Announce {
-		if w.Rand.Float64() >= w.Faults.Loss {
-			_ = n.Broadcast(key) // as a frame, it may be refused
-		}
+	n.showForwarder()
+	n.announce(output.Announce)
+	for _, frame := range output.ToLAN {
+		(&Journey{world: w}).overLAN(n, frame, 0)
+	}
+}
+
+// showForwarder gives the forwarding rules the machine's state, as a daemon does.
+func (n *Node) showForwarder() {
+	if n.Gateway != nil {
+		n.gatewayRules.SetView(forward.GatewayView{Own: &n.endpoint, MAC: n.gatewayMAC, Floods: n.Gateway.Floods(), NoUplink: n.GatewayConfig.NoUplink})
+		return
+	}
+	switch m := n.Host.Membership(); {
+	case m == n.membership:
+	case m.Member.ID == 0:
+		n.membership = m
+		n.vnicRules.SetMembership(nil)
+	default:
+		n.membership = m
+		n.vnicRules.SetMembership(new(m))
 	}
 }

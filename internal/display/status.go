@@ -69,7 +69,35 @@ func attachmentRows(i admin.Interface) (rows [][]string) {
 		}
 		rows = append(rows, []string{"broadcast", fmt.Sprintf("%s, %s, MTU %d", g.MGID, membership, i.FabricMTU)})
 	}
-	return append(rows, []string{"table", Count(i.Members, "vNIC") + ", " + Count(i.MACs, "MAC")})
+	rows = append(rows, []string{"table", Count(i.Members, "vNIC") + ", " + Count(i.MACs, "MAC")})
+	label := "others"
+	for _, other := range i.Gateways {
+		rows, label = append(rows, []string{label, otherGateway(other)}), ""
+	}
+	return rows
+}
+
+func otherGateway(g admin.OtherGateway) string {
+	if g.Lost {
+		return fmt.Sprintf("%s (%s): last heard %s ago", g.Name, g.GUID, age(g.LastSeen))
+	}
+	text := fmt.Sprintf("%s (%s): uplink %s", g.Name, g.GUID, g.Uplink)
+	if g.Members != nil {
+		text += ", " + Count(*g.Members, "vNIC")
+	}
+	if g.Standby {
+		text += ", standing by"
+	}
+	if g.Draining {
+		text += ", draining"
+	}
+	switch {
+	case !g.Peer:
+		return text + ", no peer: " + g.Why
+	case g.Why != "":
+		return text + ", peer; " + g.Why
+	}
+	return text + ", peer"
 }
 
 // interval is an earlier report of an interface, and the time since.

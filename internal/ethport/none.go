@@ -1,8 +1,14 @@
 package ethport
 
-// None returns a port with no device behind it. It has one queue, which has no
-// descriptor: nothing can be read from it, and what is written is lost.
-func None() Port { return noDevice{[]*Queue{newQueue(new(shared), -1, -1)}} }
+// None returns a port with no device behind it. Its queues have no descriptor:
+// nothing can be read from them, and what is written is lost.
+func None(queues int) Port {
+	var n noDevice
+	for range queues {
+		n.queues = append(n.queues, newQueue(new(shared), -1, -1))
+	}
+	return n
+}
 
 type noDevice struct{ queues []*Queue }
 

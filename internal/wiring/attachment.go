@@ -132,6 +132,12 @@ func (a *Attachment) Inject(ctx context.Context, injection dataplane.Injection) 
 	a.threads.Inject(ctx, injection)
 }
 
+// Offer is Inject for a frame that may be lost. It never waits.
+func (a *Attachment) Offer(injection dataplane.Injection) { a.threads.Offer(injection) }
+
+// WakeEngines has each engine begin a batch. The role may call it when it may Inject.
+func (a *Attachment) WakeEngines() { a.threads.Wake() }
+
 // Run forwards until ctx ends or the port is of no more use. It stops things in the order
 // that lets the machine's last packets out: the engines, the machine, and then the groups.
 // It always calls role.Stop.

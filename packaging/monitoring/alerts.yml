@@ -25,6 +25,20 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} turns vNICs away ({{ $labels.reason }}); see eoibgw hosts."
 
+      - alert: EoIBLANApart
+        expr: eoib_lan_apart == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "The LAN does not join {{ $labels.instance }} to gateway {{ $labels.gateway }}, so their hosts miss each other's broadcasts."
+
+      - alert: EoIBHostsParted
+        expr: eoib_parted == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} knows of a host that cannot reach the others; status says why."
+
       # Over 10 drops a second, and over 1% of the traffic.
       - alert: EoIBDropping
         expr: >

@@ -104,3 +104,29 @@ tests:
           - exp_labels: {severity: warning, instance: n1, port: "mlx5_0:1", name: symbol_error}
             exp_annotations:
               summary: "symbol_error is rising on mlx5_0:1 of n1; check the cable."
+
+  - name: two gateways are on separate LANs, and a host is parted from the rest
+    interval: 1m
+    input_series:
+      - series: 'eoib_lan_apart{instance="gw1",gateway="gw2"}'
+        values: 0 1 1 1
+      - series: 'eoib_lan_apart{instance="gw1",gateway="gw3"}'
+        values: 0 0 1 0
+      - series: 'eoib_parted{instance="gw1"}'
+        values: 0 1 1 1
+      - series: 'eoib_parted{instance="gw2"}'
+        values: 0x3
+    alert_rule_test:
+      - {eval_time: 1m, alertname: EoIBLANApart, exp_alerts: []}
+      - eval_time: 3m
+        alertname: EoIBLANApart
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: gw1, gateway: gw2}
+            exp_annotations:
+              summary: "The LAN does not join gw1 to gateway gw2, so their hosts miss each other's broadcasts."
+      - eval_time: 3m
+        alertname: EoIBHostsParted
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: gw1}
+            exp_annotations:
+              summary: "gw1 knows of a host that cannot reach the others; status says why."

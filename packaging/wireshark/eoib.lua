@@ -45,6 +45,14 @@ local function all(...)
 	end
 end
 
+-- optional is for the fields at the end of a body or a record that not every writer sends.
+local function optional(...)
+	local parts = all(...)
+	return function(r, tree)
+		if r.left() > 0 then parts(r, tree) end
+	end
+end
+
 local function flags(...)
 	local bits = {}
 	for i, name in ipairs({ ... }) do bits[i] = define(ProtoField.bool, name, 8, nil, math.floor(2 ^ (i - 1))) end
@@ -85,7 +93,9 @@ local ticket = all(id, nonce)
 local endpoint = record("Endpoint", all(
 	flags("global", "limited"), number("lid", 2), fixed(define(ProtoField.ipv6, "gid"), 16), number("tag", 4, base.HEX),
 	number("control_qpn", 3), list(number("data_qpn", 3), 1)))
-local member = all(id, mac, endpoint, names, list(all(number("first_vlan", 2), number("last_vlan", 2))))
+local member = all(id, mac, endpoint, names, list(all(number("first_vlan", 2), number("last_vlan", 2))), optional(flags("accepts_peers")))
+local gateway_id = number("gateway_id", 8, base.HEX)
+local peer = all(gateway_id, text("gateway"))
 
 local missing = define(ProtoField.bytes, "missing")
 local bitmap = all(number("base", 8), function(r, tree)
@@ -101,7 +111,12 @@ local function variants(pairs)
 end
 
 local operation_names, operations = variants({
-	{ "put member", member }, { "remove member", id }, { "put entry", all(key, id) }, { "remove entry", key },
+	{ "put member", member },
+	{ "remove member", all(id, optional(flags("lingers", "moved"), optional(peer))) },
+	{ "put entry", all(key, id, optional(list(gateway_id))) },
+	{ "remove entry", all(key, optional(flags("lingers"))) },
+	{ "put peer's member", all(record("Member", member), peer) },
+	{ "put peer's entry", all(key, id) },
 })
 local operation = number("operation", 1, base.DEC, operation_names)
 local changes = list(function(r, tree)
@@ -112,9 +127,10 @@ end)
 local kind_names, bodies = variants({
 	{ "solicit", names },
 	{ "advert", all(
-		flags("uplink_up", "draining", "gone"), number("priority", 2), number("heartbeat_ms", 4), number("stamp", 8),
-		number("oldest", 8), number("latest", 8), endpoint, text("gateway")) },
-	{ "join", all(nonce, number("stamp", 8), flags("bridging"), mac, number("mtu", 2), number("port_mtu", 2), endpoint, names) },
+		flags("uplink_up", "draining", "gone", "standby", "no_uplink", "cooperative"), number("priority", 2), number("heartbeat_ms", 4),
+		number("stamp", 8), number("oldest", 8), number("latest", 8), endpoint, text("gateway"),
+		optional(number("members", 2), number("fabric_mtu", 2), number("parted", 2), text("first_parted"))) },
+	{ "join", all(nonce, number("stamp", 8), flags("bridging", "accepts_peers", "moving"), mac, number("mtu", 2), number("port_mtu", 2), endpoint, names) },
 	{ "ack", all(
 		nonce, number("session_qpn", 3), number("sequence", 8), flags("own_mac_only"), number("mtu", 2), number("fabric_mtu", 2),
 		number("access_vlan", 2), number("flood_limit", 4), number("heartbeat_ms", 4), number("refresh_ms", 4),
@@ -125,9 +141,13 @@ local kind_names, bodies = variants({
 	{ "chunk", all(number("snapshot", 8), number("index", 2), number("count", 2), changes) },
 	{ "repair-request", all(ticket, bitmap) },
 	{ "refresh", all(ticket, flags("bridging", "stranded"), endpoint, list(key)) },
-	{ "leave", ticket },
+	{ "leave", all(ticket, optional(gateway_id)) },
 	{ "probe", nonce },
 	{ "echo", all(id, nonce, flags("reply")) },
+	{ "hello", all(
+		flags("declines"), number("their_epoch", 8, base.HEX), number("stamp", 8), number("echoed_stamp", 8), number("session_qpn", 3),
+		number("expiry_ms", 4), number("oldest", 8), number("latest", 8), number("seen_at", 8), list(key)) },
+	{ "doubt", all(gateway_id, number("their_epoch", 8, base.HEX)) },
 })
 
 local start, kind, signatures = all(number("magic", 1, base.HEX), number("version", 1)), number("kind", 1, base.DEC, kind_names), number("signatures", 1)

@@ -4,6 +4,7 @@ package describe
 
 import (
 	"fmt"
+	"time"
 
 	"eoib/ctrlproto"
 	"eoib/eth"
@@ -77,6 +78,20 @@ func health(role admin.Health, f Facts) admin.Health {
 // Gateway returns a gateway's address as status shows it.
 func Gateway(name string, e *mactable.Endpoint) *admin.GatewayInfo {
 	return &admin.GatewayInfo{Name: name, LID: e.LID, QPN: e.Data[0], GID: e.GID}
+}
+
+// OtherGateway returns another gateway as status shows it.
+func OtherGateway(now time.Duration, o ctrlproto.OtherGateway) admin.OtherGateway {
+	uplink := admin.UplinkIsDown
+	if o.UplinkUp {
+		uplink = admin.UplinkIsUp
+	} else if o.NoUplink {
+		uplink = admin.NoUplink
+	}
+	return admin.OtherGateway{
+		Name: o.Name, GUID: o.Endpoint.GID.GUID().String(), GID: o.Endpoint.GID, LID: o.Endpoint.LID, Uplink: uplink, Members: o.Members,
+		Standby: o.Standby, Draining: o.Draining, Lost: o.Lost, Peer: o.Peer, Why: o.Why, LANApart: o.LANApart, LastSeen: Age(now, o.Heard),
+	}
 }
 
 // VLANs returns a member's VLANs as status shows them.

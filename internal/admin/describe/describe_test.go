@@ -65,7 +65,7 @@ func TestACopyIsFormattedInOrderWhileTheTableChanges(t *testing.T) {
 	table.Put(0, mactable.MakeKey(8, bob.MAC), bob.ID)
 
 	var got []string
-	for _, e := range FDB("eoib0", 3*time.Second, copied) {
+	for _, e := range FDB("eoib0", "gw", 3*time.Second, copied) {
 		got = append(got, fmt.Sprint(e.Host, " ", e.VLAN, e.Assigned, e.Age))
 	}
 	if want := []string{"alice 0 true 3", "bob 0 true 3", "alice 7 false 2", "bob 7 false 2"}; !slices.Equal(got, want) {

@@ -21,7 +21,7 @@ type MemberCopy struct {
 	Keys []mactable.Key
 }
 
-// CopyTable is the one function here that needs the table's writer to be locked out. It
+// CopyTable needs the table's writer to be locked out. It
 // only copies memory, and leaves sorting and look-ups for afterwards.
 func CopyTable(table *mactable.Table) TableCopy {
 	members, entries := table.Size()
@@ -37,7 +37,7 @@ func CopyTable(table *mactable.Table) TableCopy {
 
 // FDB returns the entries of an interface's table, in order of VLAN and MAC. It leaves out
 // those that have gone since the copy was made.
-func FDB(name string, now time.Duration, c TableCopy) []admin.Entry {
+func FDB(name, gateway string, now time.Duration, c TableCopy) []admin.Entry {
 	var entries []admin.Entry
 	for _, m := range c.Members {
 		for _, key := range m.Keys {
@@ -48,6 +48,7 @@ func FDB(name string, now time.Duration, c TableCopy) []admin.Entry {
 			entries = append(entries, admin.Entry{
 				MAC: key.MAC(), VLAN: key.VLAN(), LID: m.Endpoint.LID, QPN: m.Endpoint.Data[0], GID: m.Endpoint.GID, Host: m.Host, VNIC: m.VNIC,
 				Assigned: key == m.Key(), Age: Age(now, entry.Since()), Interface: name,
+				Gateway: cmp.Or(m.Peer.Name, gateway), Peer: !m.IsLocal(),
 			})
 		}
 	}
@@ -55,6 +56,17 @@ func FDB(name string, now time.Duration, c TableCopy) []admin.Entry {
 		return cmp.Compare(mactable.MakeKey(a.VLAN, a.MAC), mactable.MakeKey(b.VLAN, b.MAC))
 	})
 	return entries
+}
+
+// LocalSize counts a table's members and entries without those of peers. Like CopyTable it
+// needs the writer to be locked out.
+func LocalSize(table *mactable.Table) (members, entries int) {
+	for seat := range table.Seats() {
+		if seat.Member().IsLocal() {
+			members, entries = members+1, entries+len(seat.Keys())
+		}
+	}
+	return members, entries
 }
 
 // Age returns the time from then to now, or 0 if then is later.

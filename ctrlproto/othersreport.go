@@ -1,0 +1,167 @@
+package ctrlproto
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"eoib/ib"
+	"eoib/mactable"
+)
+
+// OtherGateway describes another gateway of the network to an operator.
+type OtherGateway struct {
+	Name     string
+	Endpoint mactable.Endpoint
+	Heard    time.Duration
+	// Lost is set once it is no longer heard. The rest is then what it last said.
+	Lost                                  bool
+	UplinkUp, NoUplink, Standby, Draining bool
+	// Members is nil for a gateway of a release that does not tell.
+	Members *int
+	Peer    bool
+	// Why says why it is no peer or, if it is one, why some of its members are reached over
+	// the LAN. It has the cure.
+	Why string
+	// LANApart is set if both gateways have an uplink, and no frame crosses between the two.
+	LANApart bool
+	// Parted says which of its members cannot reach the rest of the network, or is empty.
+	Parted string
+}
+
+// LANWarning explains LANApart.
+func (o *OtherGateway) LANWarning() string {
+	return fmt.Sprintf("the LAN does not join this gateway to gateway %s, so their hosts miss each other's broadcasts: connect the two uplinks, or give each LAN its own --network", o.Name)
+}
+
+// unreadableGateway is one whose adverts fail the check of their signature. Anybody can
+// send such adverts, so they are only shown.
+type unreadableGateway struct {
+	candidate
+	why string
+}
+
+const maxUnreadable = 16
+
+func (g *Gateway) noteUnreadable(now time.Duration, from ib.Addr, p Packet, m *advert, err error) {
+	trouble, ok := unreadable(p, err, "gateway")
+	id := g.config.Network.gatewayID(from.GID.GUID(), m.name)
+	if !ok || !g.config.Cooperative || id == g.id {
+		return
+	}
+	heard := unreadableGateway{candidate{id: id, advert: m, endpoint: located(m.endpoint, from), heard: now, answerBy: never}, trouble.Detail}
+	if at := slices.IndexFunc(g.unreadable, func(u unreadableGateway) bool { return u.id == id }); at >= 0 {
+		g.unreadable[at] = heard
+	} else if len(g.unreadable) < maxUnreadable {
+		g.unreadable = append(g.unreadable, heard)
+		g.notice(Notice{Kind: GatewayWarning, Subject: m.name, Text: "not peering: " + trouble.Detail})
+	}
+}
+
+// Others lists the other gateways that have been heard in the last minute.
+func (g *Gateway) Others(now time.Duration) []OtherGateway {
+	var list []OtherGateway
+	isUnreadable := func(id gatewayID) bool {
+		return slices.ContainsFunc(g.unreadable, func(u unreadableGateway) bool { return u.id == id && u.isAlive(now) })
+	}
+	for _, n := range g.neighbours {
+		if n.isAlive(now) || !isUnreadable(n.id) {
+			list = append(list, g.describeNeighbour(now, n))
+		}
+	}
+	for _, u := range g.unreadable {
+		if n := g.neighbourByID(u.id); n == nil || !n.isAlive(now) && u.isAlive(now) {
+			other := u.describe(now)
+			other.Why = u.why
+			list = append(list, other)
+		}
+	}
+	return list
+}
+
+func (c *candidate) describe(now time.Duration) OtherGateway {
+	a := c.advert
+	o := OtherGateway{
+		Name: a.name, Endpoint: c.endpoint, Heard: c.heard, Lost: !c.isAlive(now),
+		UplinkUp: a.uplinkUp, NoUplink: a.noUplink, Standby: a.standby, Draining: a.drains(),
+	}
+	if a.cooperative {
+		o.Members = new(int(a.members))
+	}
+	return o
+}
+
+func (g *Gateway) describeNeighbour(now time.Duration, n *neighbour) OtherGateway {
+	o, p := n.describe(now), g.peerByID(n.id)
+	if o.Lost {
+		o.Why = "it is no longer heard"
+		return o
+	}
+	o.LANApart, o.Parted = n.lan.silence(now) > lanApartAfter, n.advert.parted.describe(o.Name)
+	switch o.Why = g.objection(n.candidate); {
+	case o.Why != "":
+	case p != nil && p.replica.following:
+		o.Peer, o.Why = true, p.describeDeclined()
+	case p != nil:
+		o.Why = "its table is being collected"
+	case now-n.declinedAt < lostAfter(g.config.Timers.Heartbeat):
+		o.Why = fmt.Sprintf("it does not trust this gateway: add --peer %s there, or see its status", g.config.Endpoint.GID.GUID())
+	default:
+		o.Why = "it is heard, but does not answer: check the way from this port to it"
+	}
+	return o
+}
+
+func (p *peer) describeDeclined() string {
+	counts := map[string]int{}
+	for _, why := range p.declined {
+		counts[why]++
+	}
+	var parts []string
+	for _, why := range slices.Sorted(maps.Keys(counts)) {
+		parts = append(parts, fmt.Sprintf("%d of its vNICs take the LAN, for %s", counts[why], why))
+	}
+	return strings.Join(parts, "; ")
+}
+
+// neighbourReport is what the log last said of another gateway.
+type neighbourReport struct {
+	peering                    string
+	declines, lanApart, parted bool
+}
+
+// reportOthers gives notice of what has changed.
+func (g *Gateway) reportOthers(now time.Duration) {
+	g.unreadable = slices.DeleteFunc(g.unreadable, func(u unreadableGateway) bool { return now-u.heard > rememberLost })
+	for _, n := range g.neighbours {
+		o, old := g.describeNeighbour(now, n), n.reported
+		if !o.Peer && !o.Lost && now-n.since < 2*lostAfter(g.config.Timers.Heartbeat) {
+			continue // peering takes a moment
+		}
+		tell := func(kind NoticeKind, text string) { g.notice(Notice{Kind: kind, Subject: o.Name, Text: text}) }
+		n.reported = neighbourReport{"not peering: " + o.Why, o.Peer && o.Why != "", o.LANApart, o.Parted != ""}
+		if o.Peer {
+			n.reported.peering = "peering"
+		}
+		switch {
+		case n.reported.peering == old.peering:
+		case o.Peer || g.policy.Peers.None || n.advert.gone:
+			tell(GatewayNews, n.reported.peering)
+		default:
+			tell(GatewayWarning, n.reported.peering)
+		}
+		if n.reported.declines && !old.declines {
+			tell(GatewayWarning, o.Why)
+		}
+		if n.reported.parted && !old.parted {
+			tell(GatewayWarning, o.Parted)
+		}
+		if o.LANApart && !old.lanApart {
+			tell(GatewayWarning, o.LANWarning())
+		} else if old.lanApart && !o.LANApart && n.lan.expectedSince != never {
+			tell(GatewayNews, "the LAN joins the two gateways again")
+		}
+	}
+}

@@ -1,0 +1,287 @@
+package ctrlproto
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"eoib/ib"
+	"eoib/mactable"
+)
+
+const (
+	// maxPeers keeps the list of those that took an entry well within a packet.
+	maxPeers = 32
+	// doubtRepeats is how often one silence is told. Each time wakes every host.
+	doubtRepeats = 2
+	// touchEvery is the most by which mactable.Entry.Seen lags behind a member's frames.
+	touchEvery = 100 * time.Millisecond
+)
+
+// peer is a gateway whose table this one follows, and that follows this one's. Its table
+// shows both its own members and which of this gateway's it has taken.
+type peer struct {
+	gateway    *candidate // the epoch that has proved itself
+	sessionQPN ib.QPN
+	counter    counter // of its last hello or request
+	keys       []keyID
+
+	heard  time.Duration // its last hello
+	proved time.Duration // the latest of this gateway's stamps that it has echoed
+	// keepFor is how long after that its entries stay in use.
+	keepFor time.Duration
+	doubts  int // sent since it was heard
+
+	table   *mactable.Table
+	replica *replica
+	sweepAt time.Duration
+	// edited is set if entries were taken out of table while the peer was silent.
+	edited bool
+	// claimed is since when each of its members has been its own.
+	claimed map[mactable.MemberID]time.Duration
+	// declined says why each of its members is reached over the LAN, in whole or in part.
+	declined map[mactable.MemberID]string
+
+	// For the next hello.
+	seenOnLAN []mactable.Key
+	seenAt    stamp
+}
+
+func (p *peer) name() mactable.Peer {
+	return mactable.Peer{ID: p.gateway.id, Name: p.gateway.advert.name}
+}
+
+func (p *peer) sessionAddr() ib.Addr {
+	to := p.gateway.endpoint.ControlAddr()
+	to.QPN = p.sessionQPN
+	return to
+}
+
+func (p *peer) silentAt() time.Duration { return p.heard + doubtAfter(p.gateway.advert.heartbeat) }
+
+func (g *Gateway) peerByID(id gatewayID) *peer {
+	if at := slices.IndexFunc(g.peers, func(p *peer) bool { return p.gateway.id == id }); at >= 0 {
+		return g.peers[at]
+	}
+	return nil
+}
+
+func (g *Gateway) peerThatSent(from ib.Addr, packet Packet) *peer {
+	if at := slices.IndexFunc(g.peers, func(p *peer) bool { return p.gateway.owns(from, packet) }); at >= 0 {
+		return g.peers[at]
+	}
+	return nil
+}
+
+// objection says why this gateway will not peer with another, with the cure, or is empty.
+func (g *Gateway) objection(c *candidate) string {
+	switch port := c.endpoint.GID.GUID(); {
+	case !c.advert.cooperative:
+		return "it is of an older release: upgrade it"
+	case g.policy.Peers.None:
+		return "peering is off here, by --peer none"
+	case !g.policy.trusts(port):
+		return fmt.Sprintf("it is not trusted: add --peer %s here", port)
+	case c.advert.fabricMTU != g.config.FabricMTU:
+		return fmt.Sprintf("its fabric MTU is %d, and this gateway's is %d: give both the same --fabric-mtu", c.advert.fabricMTU, g.config.FabricMTU)
+	case len(g.peers) == maxPeers && g.peerByID(c.id) == nil:
+		return fmt.Sprintf("this gateway has its limit of %d peers", maxPeers)
+	}
+	return ""
+}
+
+// greet sends a hello to each peer, and to each gateway that could become one.
+func (g *Gateway) greet(now time.Duration) {
+	wanted := slices.DeleteFunc(slices.Clone(g.neighbours), func(n *neighbour) bool {
+		p := g.peerByID(n.id)
+		return !n.isAlive(now) || p != nil && p.gateway == n.candidate || g.objection(n.candidate) != ""
+	})
+	if len(wanted)+len(g.peers) == 0 {
+		return
+	}
+	every := helloEvery(g.config.Timers.Heartbeat)
+	if now >= g.greeted+every {
+		g.greeted = now
+		for _, n := range wanted {
+			g.send(n.endpoint.ControlAddr(), g.epoch, g.hello(now, n.candidate))
+		}
+		for _, p := range g.peers {
+			m := g.hello(now, p.gateway)
+			m.seenAt, m.seenOnLAN, p.seenOnLAN = p.seenAt, p.seenOnLAN, nil
+			g.send(p.sessionAddr(), g.epoch, m)
+			if !p.replica.upToDate() {
+				for _, request := range p.replica.requests(ticket{}) {
+					g.send(p.sessionAddr(), g.epoch, request)
+				}
+			}
+		}
+	}
+	g.lookAgainAt(g.greeted + every)
+}
+
+func (g *Gateway) hello(now time.Duration, to *candidate) *hello {
+	return &hello{
+		to: to.epoch, stamp: stamp(now), echoed: to.stamp, sessionQPN: g.config.SessionQPN,
+		expiry: g.config.Timers.Expiry, oldest: g.journal.oldest, latest: g.journal.latest(),
+	}
+}
+
+func (g *Gateway) handleHello(now time.Duration, from ib.Addr, packet Packet, m *hello) error {
+	c := g.heard.sender(from, packet)
+	if c == nil || m.to != g.epoch {
+		return nil // the adverts will put that right in a moment
+	}
+	c.stamp = max(c.stamp, m.stamp)
+	slowest := helloEvery(max(g.config.Timers.Heartbeat, c.advert.heartbeat))
+	keepFor := max(sendOnFor(min(m.expiry, g.config.Timers.Expiry)), 4*slowest)
+	p, proved := g.peerByID(c.id), time.Duration(m.echoed)
+	switch {
+	case m.echoed > stamp(now) || now-proved >= keepFor:
+		return ErrStale
+	case p != nil && p.gateway == c && packet.counter <= p.counter:
+		return ErrStale
+	case p != nil && p.gateway != c && proved <= p.proved: // from an epoch that has ended
+		return ErrStale
+	case m.declines:
+		if n := g.neighbourByID(c.id); n != nil {
+			n.declinedAt = now
+		}
+		if p != nil {
+			g.dropPeer(now, p, true)
+		}
+		return nil
+	case g.objection(c) != "":
+		g.decline(now, c, p)
+		return nil
+	}
+
+	if p == nil {
+		p = &peer{
+			table:   mactable.New(mactable.Options{MaxMembers: MaxSeats, MaxEntries: 2 * (MaxMembers + MaxMACs), Seed: g.config.Rand.Uint64()}),
+			claimed: map[mactable.MemberID]time.Duration{}, declined: map[mactable.MemberID]string{},
+		}
+		g.peers, g.lookAt = append(g.peers, p), now
+		g.greeted = max(g.greeted, now-helloEvery(g.config.Timers.Heartbeat)) // ForwardUntil counts from it
+	}
+	if p.gateway != c || p.edited {
+		p.replica = newReplica(p.table, func(now time.Duration, c change) { g.applyPeers(now, p, c) }, m.latest)
+		p.sweepAt, p.edited, p.seenOnLAN = now+keepFor, false, nil
+	}
+	if p.doubts > 0 { // it lives, but hosts wait for its answer, and it may have missed the doubt
+		g.send(p.sessionAddr(), g.epoch, &doubt{p.gateway.id, p.gateway.epoch})
+	}
+	p.gateway, p.sessionQPN, p.counter, p.keys = c, m.sessionQPN, packet.counter, packet.keys
+	p.heard, p.proved, p.keepFor, p.doubts = now, max(p.proved, proved), keepFor, 0
+	c.endpoint, c.answerBy = located(c.endpoint, from), never
+	p.replica.heard(m.oldest, m.latest)
+	g.dropMovedToLAN(now, p, m)
+	return nil
+}
+
+// decline tells a gateway that its hello is not welcome. If it was a peer it has to stop its
+// hosts from sending here, and should not wait for a time-out.
+func (g *Gateway) decline(now time.Duration, c *candidate, was *peer) {
+	if was != nil {
+		g.dropPeer(now, was, true)
+	}
+	if g.refusals.budget.Allow(now, time.Second) {
+		m := g.hello(now, c)
+		m.declines = true
+		g.send(c.endpoint.ControlAddr(), g.epoch, m)
+	}
+}
+
+// dropMovedToLAN removes the entries whose frames a peer has seen on the LAN, unless this
+// gateway had just put them there itself. Only the peer may see the unicast of a guest that
+// has moved to the LAN.
+func (g *Gateway) dropMovedToLAN(now time.Duration, p *peer, m *hello) {
+	heartbeat := p.gateway.advert.heartbeat
+	longestWait := doubtAfter(heartbeat) + answerWithin(heartbeat) // in the peer's queues: see ForwardUntil
+	for _, key := range m.seenOnLAN {
+		e := g.Table().Lookup(key)
+		if e.Seat != nil && e.Seat.Member().IsLocal() && e.Seen()+touchEvery+longestWait < time.Duration(m.seenAt) {
+			_ = g.SeenOnLAN(now, key) // an entry that may not move now stays
+		}
+	}
+}
+
+// handlePeer takes a peer's table and its requests for this one. It reports whether the
+// packet was one of those.
+func (g *Gateway) handlePeer(now time.Duration, p *peer, packet Packet) bool {
+	isNew := packet.counter > p.counter
+	switch m := packet.body.(type) {
+	case *update:
+		p.replica.addUpdate(now, m)
+	case *chunk:
+		p.replica.addChunk(now, m)
+	case *tableRequest:
+		if isNew {
+			p.counter = packet.counter
+			g.journal.wantSnapshot(now, m.snapshot, m.missing)
+		}
+	case *repairRequest:
+		if isNew {
+			p.counter = packet.counter
+			g.journal.wantUpdates(now, m.missing)
+		}
+	default:
+		return false
+	}
+	return true
+}
+
+// keepPeer does what the passing of time asks for.
+func (g *Gateway) keepPeer(now time.Duration, p *peer) {
+	if now-p.proved >= p.keepFor {
+		g.dropPeer(now, p, true)
+		return
+	}
+	if p.replica.following && p.replica.hasStale() && now >= p.sweepAt {
+		p.replica.sweep(now, true)
+	}
+	c := p.gateway
+	if p.doubts == doubtRepeats || c.advert.gone || c.superseded {
+		return
+	}
+	if at := p.silentAt() + time.Duration(p.doubts)*helloEvery(c.advert.heartbeat)/2; now < at {
+		g.lookAgainAt(at)
+		return
+	}
+	p.doubts++
+	c.doubt(now)
+	g.broadcast(g.groups.Discovery, g.epoch, &doubt{c.id, c.epoch})
+	g.lookAgainAt(now + helloEvery(c.advert.heartbeat)/2)
+}
+
+// reviewPeers applies a new policy and new keys to the peers, and to their members.
+func (g *Gateway) reviewPeers(now time.Duration, keys []keyID) {
+	for _, p := range slices.Clone(g.peers) {
+		if !shareKey(p.keys, keys) || !g.policy.trusts(p.gateway.endpoint.GID.GUID()) {
+			g.dropPeer(now, p, false)
+			g.decline(now, p.gateway, nil)
+			continue
+		}
+		for seat := range p.table.Seats() {
+			g.imports.staleMembers[seat.Member().ID] = true
+		}
+	}
+	for id := range g.imports.members {
+		g.imports.staleMembers[id] = true
+	}
+	if len(g.neighbours) > 0 {
+		g.lookAt = now
+	}
+}
+
+// dropPeer ends a peering. lingers is as in a removal.
+func (g *Gateway) dropPeer(now time.Duration, p *peer, lingers bool) {
+	g.peers = slices.DeleteFunc(g.peers, func(other *peer) bool { return other == p })
+	for seat := range g.Table().Seats() {
+		if seat.Member().Peer.ID == p.gateway.id {
+			g.removeImport(now, seat, lingers)
+		}
+	}
+	for seat := range p.table.Seats() {
+		g.imports.markStale(seat)
+	}
+}

@@ -1,0 +1,368 @@
+package ctrlproto_test
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"eoib/ctrlproto"
+	"eoib/eth"
+	"eoib/ib"
+	"eoib/internal/ctrlsim"
+)
+
+// peering is gateways with three hosts each.
+type peering struct {
+	*ctrlsim.World
+	gateways []*ctrlsim.Node
+	hosts    [][]*ctrlsim.Node // by the gateway that they began with
+}
+
+// newPeering starts each gateway with its hosts on a fabric of their own, and then joins
+// the fabrics. prepare may change any settings.
+func newPeering(t *testing.T, gateways int, prepare func(*peering)) *peering {
+	t.Helper()
+	p := &peering{World: ctrlsim.New(1)}
+	for range gateways {
+		p.gateways = append(p.gateways, p.AddGateway())
+		p.hosts = append(p.hosts, []*ctrlsim.Node{p.AddHost(), p.AddHost(), p.AddHost()})
+	}
+	if prepare != nil {
+		prepare(p)
+	}
+	for side, gateway := range p.gateways {
+		for _, n := range append(p.hosts[side], gateway) {
+			n.Start().Side = side
+		}
+	}
+	p.Run(time.Second)
+	for _, n := range append(slices.Concat(p.hosts...), p.gateways...) {
+		n.Side = 0
+	}
+	settled(t, p.World, 2*time.Second)
+	return p
+}
+
+func (p *peering) view(of int) ctrlproto.OtherGateway {
+	return p.gateways[of].Gateway.Others(p.Now())[0]
+}
+
+// way says how a frame goes: "direct", "LAN" or "lost".
+func way(from, to *ctrlsim.Guest) string {
+	switch j := from.SendTo(to.Key.MAC()); {
+	case !j.Reached(to):
+		return "lost"
+	case j.Gateways == 0:
+		return "direct"
+	}
+	return "LAN"
+}
+
+func speak(t *testing.T, guests ...*ctrlsim.Guest) {
+	t.Helper()
+	for _, g := range guests {
+		if err := g.Speak(); err != nil {
+			t.Fatal(err)
+		}
+	}
+}
+
+func TestHostsOfPeersTalkDirectlyWithGuestsAndVLANs(t *testing.T) {
+	p := newPeering(t, 3, nil)
+	for _, hosts := range p.hosts {
+		speak(t, p.AddGuest(hosts[0]), p.AddGuestIn(7, hosts[1]))
+	}
+	for range 1200 { // nothing is lost on the way from the LAN to the direct path
+		p.Run(time.Millisecond)
+		if first, last := p.Stations()[9], p.Stations()[13]; way(first, last) == "lost" || way(last, first) == "lost" {
+			t.Fatalf("at %v a frame is lost", p.Now())
+		}
+	}
+	if n := connected(t, p.World); n > 0 {
+		t.Errorf("%d frames between hosts took a gateway", n)
+	}
+	settled(t, p.World, 0)
+}
+
+func TestAStreamLosesNothingWhileItsGatewayGoes(t *testing.T) {
+	for name, fault := range map[string]func(*peering, *ctrlsim.Node){
+		"killed":    func(_ *peering, n *ctrlsim.Node) { n.Crash() },
+		"stopped":   func(_ *peering, n *ctrlsim.Node) { n.Stop() },
+		"restarted": func(_ *peering, n *ctrlsim.Node) { n.Start() },
+		"paused":    func(_ *peering, n *ctrlsim.Node) { n.Paused = true },
+		"drained": func(p *peering, n *ctrlsim.Node) {
+			n.Gateway.SetDraining(p.Now(), true)
+			n.Flush()
+		},
+	} {
+		for gateways := 1; gateways <= 3; gateways++ {
+			t.Run(fmt.Sprint(name, " of ", gateways), func(t *testing.T) {
+				p := newPeering(t, gateways, nil)
+				speak(t, p.AddGuest(p.hosts[0][0]))
+				p.Run(2 * time.Second)
+				p.Faults.Delay = 20 * time.Millisecond // so that the hosts move one after another
+				stations := p.Stations()
+				fault(p, p.gateways[0])
+				for step := range 2000 {
+					p.Run(5 * time.Millisecond)
+					if step == 1000 {
+						p.gateways[0].Paused = false
+					}
+					for _, from := range stations {
+						for _, to := range stations {
+							// A third gateway may see a host's announcement before it hears where that went.
+							if got := way(from, to); from.Host != to.Host && got != "direct" && (got == "lost" || gateways < 3) {
+								t.Fatalf("after %v ms the way from %s to %s is %s", 5*step, from, to, got)
+							}
+						}
+					}
+				}
+			})
+		}
+	}
+}
+
+func TestInAnyDoubtTrafficTakesTheLAN(t *testing.T) {
+	listed := func(p *peering) ctrlproto.Policy {
+		policy := ctrlproto.Policy{Grants: map[ctrlproto.Subject]ctrlproto.Grant{}}
+		for _, n := range p.hosts[0] {
+			policy.Grants[ctrlproto.Subject{Port: n.GUID()}] = ctrlproto.DefaultGrant()
+		}
+		return policy
+	}
+	for name, c := range map[string]struct {
+		prepare     func(*peering)
+		here, there string // what each gateway says of the other
+	}{
+		"not trusted": {func(p *peering) { p.gateways[0].Policy = listed(p) }, "not trusted: add --peer 0x", "does not trust this gateway"},
+		"peering off": {func(p *peering) { p.gateways[0].Policy.Peers.None = true }, "--peer none", "does not trust this gateway"},
+		"fabric MTU":  {func(p *peering) { p.gateways[1].GatewayConfig.FabricMTU = ib.MTU1024 }, "fabric MTU is 1024", "fabric MTU is 2048"},
+		"released":    {func(p *peering) { p.gateways[1].GatewayConfig.Cooperative = false }, "older release", ""},
+		"released hosts": {func(p *peering) {
+			for _, n := range p.hosts[1] {
+				n.HostConfig.Cooperative = false
+			}
+		}, "3 of its vNICs take the LAN, for an agent of an older release", ""},
+		"another key": {func(p *peering) {
+			for _, n := range append(p.hosts[1], p.gateways[1]) {
+				n.Keys = []ctrlproto.Key{{1}}
+			}
+		}, "signs with a key that this end lacks", "has no key"},
+		"another policy": {func(p *peering) {
+			p.gateways[0].Policy = listed(p)
+			p.gateways[0].Policy.Peers.Any = true
+		}, "3 of its vNICs take the LAN, for a port, VLAN or MAC", ""},
+		"no room for members": {func(p *peering) { p.gateways[0].GatewayConfig.MaxMembers = 3 }, "3 of its vNICs take the LAN, for no room", ""},
+		"no room for MACs":    {func(p *peering) { p.gateways[0].GatewayConfig.MaxMACs = 3 }, "3 of its vNICs take the LAN, for no room", ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			p := newPeering(t, 2, c.prepare)
+			if n := connected(t, p.World); n != 18 {
+				t.Errorf("%d of the 18 frames between the gateways' hosts took the LAN", n)
+			}
+			if why := p.view(0).Why; !strings.Contains(why, c.here) {
+				t.Errorf("the first gateway says %q", why)
+			}
+			if c.there != "" && !strings.Contains(p.view(1).Why, c.there) {
+				t.Errorf("the second gateway says %q", p.view(1).Why)
+			}
+		})
+	}
+}
+
+func TestAPeerThatHearsOnlyOneWayIsDropped(t *testing.T) {
+	p := newPeering(t, 2, nil)
+	p.gateways[1].Ignores = p.gateways[0]
+	for range 100 {
+		p.Run(100 * time.Millisecond)
+		connected(t, p.World)
+	}
+	if n := connected(t, p.World); n != 18 || !strings.Contains(p.view(0).Why, "does not answer") || members(p.gateways[0]) != 3 {
+		t.Errorf("%d frames took the LAN, or hosts have moved; the gateway that hears says %q", n, p.view(0).Why)
+	}
+}
+
+func TestThisGatewaysPolicyHoldsForAPeersMembers(t *testing.T) {
+	p := newPeering(t, 2, nil)
+	near, far := p.hosts[0][0], p.hosts[1][0]
+	own, guest, second := far.Station(), p.AddGuest(far), p.AddGuest(far)
+	tagged, nearTagged := p.AddGuestIn(7, far), p.AddGuestIn(7, near)
+	speak(t, guest, second, tagged, nearTagged)
+	for want, change := range map[string]func(*ctrlproto.Grant){
+		"direct direct direct direct": func(*ctrlproto.Grant) {},
+		"direct direct direct LAN":    func(g *ctrlproto.Grant) { g.VLANs = eth.OnlyVLAN(eth.Untagged) },
+		"direct LAN LAN LAN":          func(g *ctrlproto.Grant) { g.OwnMACOnly = true },
+		"LAN LAN LAN direct":          func(g *ctrlproto.Grant) { g.Access = 7 },
+	} {
+		grant := ctrlproto.DefaultGrant()
+		change(&grant)
+		p.gateways[0].Gateway.SetPolicy(p.Now(), ctrlproto.Policy{Grants: map[ctrlproto.Subject]ctrlproto.Grant{{Port: far.GUID()}: grant}, Others: new(ctrlproto.DefaultGrant())}, nil)
+		p.gateways[0].Flush()
+		p.Run(1500 * time.Millisecond)
+		to := near.Station()
+		out := strings.Join([]string{way(own, to), way(guest, to), way(second, to), way(tagged, nearTagged)}, " ")
+		back := strings.Join([]string{way(to, own), way(to, guest), way(to, second), way(nearTagged, tagged)}, " ")
+		if out != want || back != want {
+			t.Errorf("frames went %s and came %s, want %s", out, back, want)
+		}
+	}
+}
+
+func TestAPeersMembersUseOnlyTheRoomThatIsLeft(t *testing.T) {
+	p := newPeering(t, 2, func(p *peering) {
+		p.gateways[0].GatewayConfig.MaxMembers, p.gateways[0].GatewayConfig.MaxMACs, p.gateways[0].GatewayConfig.Priority = 6, 6, 1
+	})
+	late := p.AddHost().Start()
+	p.Run(time.Second)
+	speak(t, p.AddGuest(late), p.AddGuest(late))
+	p.Run(2 * time.Second)
+	if late.Uplink() != p.gateways[0] {
+		t.Fatal("a peer's member kept a host out")
+	}
+	if err := p.AddGuest(late).Speak(); err == nil {
+		t.Error("local members passed the limit")
+	}
+	late.Stop()
+	p.Run(2 * time.Second)
+	if n := connected(t, p.World); n > 0 || p.view(0).Why != "" {
+		t.Errorf("with room again, %d frames take the LAN: %s", n, p.view(0).Why)
+	}
+}
+
+func TestAGuestThatMovesIsReachedWithinASecond(t *testing.T) {
+	for _, toLAN := range []bool{false, true} {
+		for _, first := range []string{"broadcast", "unicast"} {
+			p := newPeering(t, 3, nil)
+			guest, other := p.AddGuest(p.hosts[0][0]), p.hosts[2][1].Station()
+			speak(t, guest, p.AddGuest(nil))
+			p.Run(2 * time.Second)
+			guest.Host = p.hosts[1][0]
+			if toLAN {
+				guest.Host = nil
+			}
+			// The old gateway sees none of the unicast.
+			guest.SendTo(map[string]eth.MAC{"broadcast": eth.Broadcast(), "unicast": other.Key.MAC()}[first])
+			p.Run(500 * time.Millisecond)
+			for _, from := range p.Stations() {
+				if from.Host != guest.Host && way(from, guest) == "lost" {
+					t.Errorf("after one %s from %s, %s does not reach it", first, guest, from)
+				}
+			}
+		}
+	}
+}
+
+func TestAPeersOwnFramesOnTheLANMoveNothing(t *testing.T) {
+	p := newPeering(t, 2, nil)
+	from, to := p.hosts[0][0].Station(), p.hosts[1][0].Station()
+	for i := range 100 {
+		speak(t, from)
+		p.Run(time.Duration(i) * 10 * time.Millisecond)
+		if got := way(to, from) + " " + way(from, to); got != "direct direct" {
+			t.Fatalf("at %v frames go %s", p.Now(), got)
+		}
+	}
+}
+
+func TestOnlyADenialClosesAtOnce(t *testing.T) {
+	p := newPeering(t, 2, nil)
+	denied, leaves := p.hosts[0][0].Station(), p.hosts[0][1].Station()
+	leaves.Host.Stop()
+	policy := ctrlproto.Policy{Grants: map[ctrlproto.Subject]ctrlproto.Grant{{Port: p.hosts[0][2].GUID()}: ctrlproto.DefaultGrant()}, Peers: ctrlproto.Peers{Any: true}}
+	p.Run(10 * time.Millisecond)
+	p.gateways[0].Gateway.SetPolicy(p.Now(), policy, nil)
+	p.gateways[0].Flush()
+	denied.Host.Crash() // or it would join the other gateway
+	accepts := func(host *ctrlsim.Node, from *ctrlsim.Guest) bool {
+		return host.Host.Table().Lookup(from.Key).Seat != nil || host.Host.Paths().Departed(p.Now(), from.Key) != nil
+	}
+	for _, wait := range []time.Duration{100 * time.Millisecond, 5 * time.Second} {
+		p.Run(wait)
+		for _, host := range []*ctrlsim.Node{p.hosts[0][2], p.hosts[1][0]} {
+			if accepts(host, denied) || accepts(host, leaves) != (wait < time.Second) {
+				t.Errorf("after %v %s accepts the denied host: %v, and the one that left: %v", wait, host.Name, accepts(host, denied), accepts(host, leaves))
+			}
+		}
+	}
+}
+
+func TestPortsOfTwoGatewaysThatShareALIDUseAGRH(t *testing.T) {
+	p := newPeering(t, 2, nil)
+	near, far := p.hosts[0][0], p.hosts[1][0]
+	far.ShareLID(near)
+	p.Run(2 * time.Second)
+	for _, host := range slices.Concat(p.hosts...) {
+		for _, n := range []*ctrlsim.Node{near, far} {
+			if !host.Host.Table().Lookup(n.Station().Key).Seat.Member().Endpoint.Global {
+				t.Errorf("%s would send to %s with no GRH", host.Name, n.Name)
+			}
+		}
+	}
+}
+
+func TestADoubtMovesNobodyFromAGatewayThatLives(t *testing.T) {
+	p := newPeering(t, 2, nil)
+	p.Faults = ctrlsim.Faults{Delay: 5 * time.Millisecond}
+	doubts := 0
+	p.Trace = func(d *ctrlsim.Datagram) {
+		if ctrlproto.Describe(d.Bytes) == "doubt" {
+			doubts++
+		}
+	}
+	for range 200 {
+		p.gateways[0].Paused = true
+		p.Run(120 * time.Millisecond)
+		p.gateways[0].Paused = false
+		p.Run(time.Second)
+	}
+	p.Faults.Loss = 0.05
+	p.Run(2 * time.Minute)
+	if joins := notices(p.gateways[0], ctrlproto.Joined) + notices(p.gateways[1], ctrlproto.Joined); doubts < 50 || joins != 6 {
+		t.Errorf("%d doubts, and %d joins of 6 hosts", doubts, joins)
+	}
+}
+
+func TestNoHostLeavesBeforeForwardUntil(t *testing.T) {
+	for _, peers := range []ctrlproto.Peers{{}, {None: true}} {
+		for delay := range time.Duration(25) {
+			p := newPeering(t, 2, func(p *peering) { p.gateways[1].Policy.Peers = peers })
+			p.Run(delay * 11 * time.Millisecond)
+			p.gateways[0].Paused = true
+			p.Run(p.gateways[0].Gateway.ForwardUntil() - p.Now())
+			before := members(p.gateways[1])
+			p.Run(300 * time.Millisecond)
+			if after := members(p.gateways[1]); before != 3 || after != 6 {
+				t.Fatalf("the other gateway had %d hosts at that time, and %d soon after", before, after)
+			}
+		}
+	}
+}
+
+func TestAHostThatWasPausedStays(t *testing.T) {
+	for _, pause := range []time.Duration{1100 * time.Millisecond, 2 * time.Second, 3500 * time.Millisecond} {
+		p := newPeering(t, 2, nil)
+		host := p.hosts[0][0]
+		host.Paused = true
+		p.Run(pause)
+		host.Paused = false
+		p.Run(3 * time.Second)
+		if host.Uplink() != p.gateways[0] || notices(p.gateways[1], ctrlproto.Joined) != 3 {
+			t.Errorf("after a pause of %v it left a healthy gateway", pause)
+		}
+	}
+}
+
+func TestHostsAnnounceAgainWhenTheirOldGatewayWakes(t *testing.T) {
+	p := newPeering(t, 2, nil)
+	router, quiet := p.AddGuest(nil), p.hosts[0][0].Station()
+	p.gateways[0].Paused = true
+	p.Run(3 * time.Second)
+	p.gateways[0].Paused = false
+	p.TeachLAN(quiet.Key, p.gateways[0]) // as a frame that it had in hand would
+	p.Run(100 * time.Millisecond)
+	if way(router, quiet) == "lost" || members(p.gateways[0]) != 0 {
+		t.Errorf("the LAN does not reach the host, or its old gateway still has %d members", members(p.gateways[0]))
+	}
+}

@@ -1,0 +1,17 @@
+// Package forward is the forwarding rules of both roles: where each frame goes, and why one
+// is dropped. They need only a table, routes and a way to learn, so the daemons, the protocol
+// simulation and plain table tests all run the same code. docs/architecture.md has the rules.
+package forward
+
+import (
+	"eoib/eth"
+	"eoib/ib"
+	"eoib/mactable"
+)
+
+// Routes is the part of a route.Table that forwarders use. A vNIC's default is its gateway.
+type Routes interface {
+	ToMember(seat *mactable.Seat, queue int, priority eth.Priority) ib.Dest
+	ToDefault(queue int, priority eth.Priority) ib.Dest
+	ToGroup(origin ib.Tag) ib.Dest
+}

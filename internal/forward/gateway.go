@@ -1,0 +1,272 @@
+package forward
+
+import (
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"eoib/ctrlproto"
+	"eoib/eth"
+	"eoib/ib"
+	"eoib/internal/dataplane"
+	"eoib/internal/drop"
+	"eoib/internal/offload"
+	"eoib/internal/ratelimit"
+	"eoib/mactable"
+)
+
+const (
+	// lanAgeing is how long a quiet address counts as on the LAN, as on a Linux bridge.
+	lanAgeing = 5 * time.Minute
+	// gatewayFloodBurst is twice what an agent allows itself, so that the gateway stops the
+	// broadcasts only of one that does not keep to its limit.
+	gatewayFloodBurst = 2 * vnicFloodBurst
+	// refusalLasts is how long an engine repeats a refusal without asking again, so
+	// that a flood of refused frames cannot keep it on the lock.
+	refusalLasts = 10 * time.Millisecond
+	// reportEvery is how often the LAN's frames from one of a peer's members take the lock.
+	reportEvery = 250 * time.Millisecond
+	// probesPerSecond bounds the other gateways' probes of the LAN, which take the lock too.
+	probesPerSecond = 200
+)
+
+// Gateway is what the forwarders of one epoch of a gateway share. They use it without a lock.
+type Gateway struct {
+	table       *mactable.Table
+	senders     *mactable.Senders
+	lan         *mactable.Sightings
+	lanFlood    ratelimit.Limiter
+	lanProbes   ratelimit.Limiter
+	memberFlood []ratelimit.Limiter // by seat number
+	latest      atomic.Pointer[GatewayView]
+}
+
+// GatewayView is a copy of what the forwarders need of the state under the gateway's lock.
+type GatewayView struct {
+	Own      *mactable.Endpoint
+	MAC      eth.MAC // the gateway's own, on the LAN
+	Limits   dataplane.Limits
+	Floods   bool // some member may have silent guests, so unknown unicast is flooded
+	NoUplink bool
+}
+
+// NewGateway returns the rules for a table with this many seats. Call SetView before any is used.
+func NewGateway(table *mactable.Table, senders *mactable.Senders, seats int, seed uint64) *Gateway {
+	g := &Gateway{table: table, senders: senders, lan: mactable.NewSightings(seed, lanAgeing), memberFlood: make([]ratelimit.Limiter, seats)}
+	g.lanFlood.SetRate(uint32(ctrlproto.DefaultGrant().FloodLimit))
+	g.lanProbes.SetRate(probesPerSecond)
+	return g
+}
+
+// SetView takes effect with each forwarder's next batch.
+func (g *Gateway) SetView(v GatewayView) {
+	if old := g.latest.Load(); old == nil || *old != v {
+		g.latest.Store(new(v))
+	}
+}
+
+// LimitFlooding sets a member's rate of broadcast and unknown unicast.
+func (g *Gateway) LimitFlooding(seat *mactable.Seat, rate ctrlproto.FrameRate) {
+	g.memberFlood[seat.Number()].SetRate(uint32(rate))
+}
+
+// Forwarder returns the rules for one queue's engine.
+func (g *Gateway) Forwarder(queue int, routes Routes, learner Learner) dataplane.Policy {
+	return &gatewayForwarder{Gateway: g, routes: routes, learner: learner, queue: queue}
+}
+
+// Learner passes what a forwarder has seen to the gateway's machine.
+type Learner interface {
+	// Learn gives a source address to a member or, if at is nil, to the LAN. It fails as
+	// ctrlproto.Gateway.Learn does.
+	Learn(key mactable.Key, at *mactable.Member) error
+	// ProbedBy is ctrlproto.Gateway.ProbedBy.
+	ProbedBy(src mactable.Key)
+}
+
+// refusal is the last source address that could not be learned.
+type refusal struct {
+	key    mactable.Key
+	at     *mactable.Member
+	reason drop.Reason
+	until  time.Duration
+}
+
+// appliesTo reports whether another frame would be refused too. A member that is at its
+// MAC limit is refused any new address.
+func (r *refusal) appliesTo(now time.Duration, key mactable.Key, at *mactable.Member) bool {
+	return now < r.until && r.at == at && (r.key == key || r.reason == drop.MACLimit && key != at.Key())
+}
+
+type gatewayForwarder struct {
+	*Gateway
+	routes  Routes
+	learner Learner
+	queue   int
+	refused refusal
+
+	// For the batch.
+	GatewayView
+	now    time.Duration
+	from   ib.Addr        // of the last datagram
+	sender *mactable.Seat // the member at from, or nil
+}
+
+func (f *gatewayForwarder) Begin(now time.Duration) dataplane.Limits {
+	f.GatewayView, f.now, f.sender = *f.latest.Load(), now, nil
+	return f.Limits
+}
+
+func (f *gatewayForwarder) FromEthernet(p *offload.Packet) (ib.Dest, drop.Reason) {
+	frame := p.Frame()
+	vlan := frame.VLAN()
+	if vlan > eth.MaxVLAN {
+		return ib.Dest{}, drop.VLAN
+	}
+	src, dst := mactable.MakeKey(vlan, frame.Src()), mactable.MakeKey(vlan, frame.Dst())
+	if reason := f.seenOnLAN(src); reason != drop.None {
+		return ib.Dest{}, reason
+	}
+	f.lan.Note(f.now, src)
+	if frame.Dst().IsGroup() {
+		return dataplane.Routed(f.routes.ToGroup(f.Own.Tag))
+	}
+	switch seat, onLAN := f.locate(dst); {
+	case seat != nil:
+		return dataplane.Routed(f.routes.ToMember(seat, f.queue, frame.Priority()))
+	case onLAN:
+		return ib.Dest{}, drop.Local
+	case frame.Dst() == f.MAC:
+		if f.lanProbes.Allow(f.now, time.Second) {
+			f.learner.ProbedBy(src)
+		}
+		return ib.Dest{}, drop.Local
+	case !f.Floods:
+		return ib.Dest{}, drop.UnknownUnicast
+	case !f.lanFlood.Allow(f.now, gatewayFloodBurst):
+		return ib.Dest{}, drop.Storm
+	}
+	return dataplane.Routed(f.routes.ToGroup(f.Own.Tag))
+}
+
+// seenOnLAN tells the machine of a source address that the table has on the fabric. That is
+// no news for a peer's member, whose broadcasts all come this way, so it is told seldom.
+func (f *gatewayForwarder) seenOnLAN(src mactable.Key) drop.Reason {
+	e := f.table.Lookup(src)
+	switch {
+	case e.Seat == nil:
+		return drop.None
+	case e.Seat.Member().IsLocal():
+	case f.now-e.Seen() < reportEvery:
+		return drop.None
+	default:
+		e.Touch(f.now)
+	}
+	return f.move(src, nil)
+}
+
+// locate finds a destination. A vNIC that has been quiet in one of its VLANs has no entry
+// there, but is still reachable. A peer's member counts as on the LAN: no frame ever passes
+// from one gateway to another's members on the fabric, so none can go round.
+func (f *gatewayForwarder) locate(dst mactable.Key) (seat *mactable.Seat, onLAN bool) {
+	seat = f.table.Lookup(dst).Seat
+	if seat != nil && seat.Member().IsLocal() {
+		return seat, false
+	}
+	if seat != nil || f.lan.Has(f.now, dst) {
+		return nil, true
+	}
+	return f.senders.Assignee(dst), false
+}
+
+// move gives a source address to a member or, with none, to the LAN. It is the
+// one place where an engine takes the lock: the table must have the address before
+// the frame goes on, or the answer could outrun it.
+func (f *gatewayForwarder) move(key mactable.Key, to *mactable.Member) drop.Reason {
+	if f.refused.appliesTo(f.now, key, to) {
+		return f.refused.reason
+	}
+	err := f.learner.Learn(key, to)
+	reason := drop.ForeignMAC
+	switch {
+	case err == nil:
+		return drop.None
+	case errors.Is(err, ctrlproto.ErrMACLimit):
+		reason = drop.MACLimit
+	case errors.Is(err, ctrlproto.ErrFlapping):
+		reason = drop.MACFlap
+	}
+	f.refused = refusal{key, to, reason, f.now + refusalLasts}
+	return reason
+}
+
+func (f *gatewayForwarder) Screen(d *ib.Received) drop.Reason {
+	switch {
+	case d.Multicast && f.Own.Sent(&d.From):
+		return drop.Echo
+	case f.sender == nil || f.from != d.From:
+		f.from, f.sender = d.From, f.senders.Find(&d.From)
+		if f.sender == nil {
+			return drop.Stranger
+		}
+	}
+	if !d.Multicast && d.Tag != f.Own.Tag {
+		return drop.WrongTag
+	}
+	return drop.None
+}
+
+func (f *gatewayForwarder) FromFabric(d *ib.Received, frame eth.Frame) (dataplane.Verdict, drop.Reason) {
+	member, vlan := f.sender.Member(), frame.VLAN()
+	if !member.VLANs.Admits(frame) {
+		return dataplane.Verdict{}, drop.VLAN
+	}
+	if d.Multicast && !frame.Dst().IsGroup() {
+		return dataplane.Verdict{}, drop.BadHeader // only a gateway floods
+	}
+	src := mactable.MakeKey(vlan, frame.Src())
+	entry := f.table.Lookup(src)
+	isNew := entry.Seat != f.sender
+	if isNew {
+		if reason := f.move(src, member); reason != drop.None {
+			return dataplane.Verdict{}, reason
+		}
+		f.lan.Forget(src)
+	} else {
+		entry.Touch(f.now) // so that a peer's report of this frame on the LAN moves nothing
+	}
+	verdict := dataplane.Verdict{Deliver: !f.NoUplink}
+	if frame.Dst().IsGroup() {
+		// A guest's first frame passes even in a storm: the LAN learns its place from that
+		// frame, and the guest may send no other.
+		if !f.mayFlood(gatewayFloodBurst) && !isNew {
+			return dataplane.Verdict{}, drop.Storm
+		}
+		if d.Multicast {
+			return verdict, drop.None
+		}
+		return relayed(verdict, f.routes.ToGroup(member.Endpoint.Tag))
+	}
+	switch seat, onLAN := f.locate(mactable.MakeKey(vlan, frame.Dst())); {
+	case seat == f.sender:
+		return dataplane.Verdict{}, drop.Local
+	case seat != nil:
+		return relayed(dataplane.Verdict{}, f.routes.ToMember(seat, f.queue, frame.Priority()))
+	case f.NoUplink && (!f.Floods || onLAN):
+		return verdict, drop.UnknownUnicast
+	case !f.Floods || onLAN:
+		return verdict, drop.None
+	case !f.mayFlood(gatewayFloodBurst / 2): // the other half is kept for the member's ARP and DHCP
+		return verdict, drop.Storm // the LAN still gets its copy
+	}
+	return relayed(verdict, f.routes.ToGroup(member.Endpoint.Tag))
+}
+
+func (f *gatewayForwarder) mayFlood(burst time.Duration) bool {
+	return f.memberFlood[f.sender.Number()].Allow(f.now, burst)
+}
+
+func relayed(verdict dataplane.Verdict, to ib.Dest) (_ dataplane.Verdict, reason drop.Reason) {
+	verdict.Relay, reason = dataplane.Routed(to)
+	return verdict, reason
+}

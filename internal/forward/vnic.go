@@ -1,0 +1,214 @@
+package forward
+
+import (
+	"cmp"
+	"sync/atomic"
+	"time"
+
+	"eoib/ctrlproto"
+	"eoib/eth"
+	"eoib/ib"
+	"eoib/internal/dataplane"
+	"eoib/internal/drop"
+	"eoib/internal/offload"
+	"eoib/internal/ratelimit"
+	"eoib/mactable"
+)
+
+const (
+	// relayFor is how long a new source address goes through the gateway, so that
+	// its frames never outrun the update that tells the other hosts of it.
+	relayFor       = time.Second
+	vnicFloodBurst = 250 * time.Millisecond
+)
+
+// VNIC is what a vNIC's forwarders share. They use it without a lock.
+type VNIC struct {
+	// Bridging is set while other stations may be behind the TAP.
+	Bridging   atomic.Bool
+	membership atomic.Pointer[ctrlproto.Membership]
+	flood      ratelimit.Limiter
+	delivered  recentFrames
+}
+
+// SetMembership takes effect with each forwarder's next batch. It is nil with no gateway.
+func (v *VNIC) SetMembership(m *ctrlproto.Membership) {
+	if m != nil {
+		v.flood.SetRate(uint32(m.Terms.FloodLimit))
+	}
+	v.membership.Store(m)
+}
+
+// Paths is ctrlproto.Paths.
+type Paths interface {
+	Accepted(now time.Duration, src mactable.Key, by mactable.GatewayID) (since time.Duration, ok bool)
+	Departed(now time.Duration, src mactable.Key) *mactable.Member
+}
+
+// Forwarder returns the rules for one queue's engine.
+func (v *VNIC) Forwarder(queue int, routes Routes, table *mactable.Table, paths Paths) dataplane.Policy {
+	return &vnicForwarder{VNIC: v, table: table, paths: paths, routes: routes, queue: queue}
+}
+
+type vnicForwarder struct {
+	*VNIC
+	table  *mactable.Table
+	paths  Paths
+	routes Routes
+	queue  int
+
+	// For the batch.
+	now time.Duration
+	*ctrlproto.Membership
+}
+
+func (f *vnicForwarder) Begin(now time.Duration) dataplane.Limits {
+	f.now, f.Membership = now, f.membership.Load()
+	if f.Membership == nil {
+		return dataplane.Limits{}
+	}
+	return dataplane.Limits{MTU: f.Terms.MTU, FabricMTU: f.Terms.FabricMTU}
+}
+
+func (f *vnicForwarder) FromEthernet(p *offload.Packet) (ib.Dest, drop.Reason) {
+	if f.Membership == nil {
+		return ib.Dest{}, drop.NotJoined
+	}
+	if f.Terms.Access != eth.Untagged {
+		enterVLAN(p, f.Terms.Access)
+	}
+	frame := p.Frame()
+	if !f.Member.VLANs.Admits(frame) {
+		return ib.Dest{}, drop.VLAN
+	}
+	vlan := frame.VLAN()
+	if f.Terms.OwnMACOnly && frame.Src() != f.Member.MAC {
+		return ib.Dest{}, drop.ForeignMAC
+	}
+	srcKey := mactable.MakeKey(vlan, frame.Src())
+	src := f.table.Lookup(srcKey)
+	own := f.isSelf(src.Seat)
+	if own {
+		src.Touch(f.now)
+	}
+	mustRelay := !f.Lost && (!own || f.now-src.Since() < relayFor)
+	limited := f.Member.Endpoint.Limited
+
+	var direct ib.Dest
+	if frame.Dst().IsGroup() {
+		if !f.flood.Allow(f.now, vnicFloodBurst) {
+			return ib.Dest{}, drop.Storm
+		}
+		if f.Lost || !mustRelay && !limited && !f.justMoved(relayFor) {
+			direct = f.routes.ToGroup(f.Member.Endpoint.Tag)
+		}
+	} else if dst := f.table.Lookup(mactable.MakeKey(vlan, frame.Dst())).Seat; dst != nil && !mustRelay {
+		if f.isSelf(dst) {
+			return ib.Dest{}, drop.Local
+		}
+		if to := dst.Member(); (!limited || !to.Endpoint.Limited) && (f.Lost || f.accepts(to, srcKey)) {
+			direct = f.routes.ToMember(dst, f.queue, frame.Priority())
+		}
+	}
+	switch {
+	case direct.Handle != nil:
+		return direct, drop.None
+	case f.Lost:
+		return ib.Dest{}, drop.NoGateway
+	}
+	return dataplane.Routed(f.routes.ToDefault(f.queue, frame.Priority()))
+}
+
+func (f *vnicForwarder) justMoved(within time.Duration) bool { return f.now-f.MovedAt < within }
+
+// accepts reports whether a member is known to take frames from one of the vNIC's settled
+// addresses. In any doubt they go through the gateway.
+func (f *vnicForwarder) accepts(to *mactable.Member, src mactable.Key) bool {
+	if to.IsLocal() && !f.justMoved(relayFor) {
+		return true
+	}
+	since, ok := f.paths.Accepted(f.now, src, cmp.Or(to.Peer.ID, f.GatewayID))
+	return ok && to.AcceptsPeers && f.now-since >= relayFor
+}
+
+// isSelf reports whether a seat is the vNIC's own.
+func (f *vnicForwarder) isSelf(seat *mactable.Seat) bool {
+	return seat != nil && seat.Member().ID == f.Member.ID
+}
+
+// enterVLAN gives an access port's frame its tag, so that on the fabric every
+// frame is as the uplink sees it.
+func enterVLAN(p *offload.Packet, access eth.VLAN) {
+	switch frame := p.Frame(); {
+	case !frame.IsTagged():
+		p.PushTag(eth.TypeVLAN, uint16(access))
+	case frame.VLAN() == eth.Untagged:
+		frame.SetVLAN(access)
+	}
+}
+
+func (f *vnicForwarder) Screen(d *ib.Received) drop.Reason {
+	switch {
+	case f.Membership == nil:
+		return drop.NotJoined
+	case d.Multicast && d.Tag == f.Member.Endpoint.Tag:
+		return drop.Echo
+	case !d.Multicast && d.Tag != f.Member.Endpoint.Tag:
+		return drop.WrongTag
+	}
+	return drop.None
+}
+
+func (f *vnicForwarder) FromFabric(d *ib.Received, frame eth.Frame) (dataplane.Verdict, drop.Reason) {
+	srcKey := mactable.MakeKey(frame.VLAN(), frame.Src())
+	src := f.table.Lookup(srcKey)
+	if f.isSelf(src.Seat) {
+		if f.justMoved(echoesLast) && !src.Disowned() && f.now-src.Seen() < 2*echoesLast {
+			return dataplane.Verdict{}, drop.Echo // it went out through the last gateway
+		}
+		src.Disown(f.now)
+	}
+	flooded := d.Multicast && !frame.Dst().IsGroup()
+	if !f.Endpoint.Sent(&d.From) {
+		if reason := f.checkSender(d, frame, src.Seat, srcKey); reason != drop.None {
+			return dataplane.Verdict{}, reason
+		}
+	}
+	switch {
+	case flooded && (f.Terms.OwnMACOnly || !f.Bridging.Load()):
+		return dataplane.Verdict{}, drop.NotBridging
+	case !f.Member.VLANs.Admits(frame):
+		return dataplane.Verdict{}, drop.VLAN
+	case !d.Multicast:
+	case !f.justMoved(echoesLast):
+		f.delivered.add(f.now, frame)
+	case f.delivered.has(f.now, frame):
+		return dataplane.Verdict{}, drop.Echo
+	}
+	return dataplane.Verdict{Deliver: true, Untag: f.Terms.Access != eth.Untagged}, drop.None
+}
+
+// checkSender takes a frame that is not the gateway's. The table names one member that may
+// use its source address in its VLAN, and one that has just left may still send unicast.
+func (f *vnicForwarder) checkSender(d *ib.Received, frame eth.Frame, seat *mactable.Seat, src mactable.Key) drop.Reason {
+	var sender *mactable.Member
+	if seat != nil {
+		sender = seat.Member()
+	}
+	if d.Multicast {
+		if sender == nil || !sender.IsLocal() || !frame.Dst().IsGroup() { // only the gateway floods
+			return drop.Stranger
+		}
+	} else if sender == nil || !sender.Endpoint.Sent(&d.From) {
+		sender = cmp.Or(f.paths.Departed(f.now, src), sender)
+	}
+	switch {
+	case sender == nil:
+		return drop.Stranger
+	case !sender.Endpoint.Sent(&d.From):
+		return drop.ForeignMAC
+	case !sender.VLANs.Admits(frame):
+		return drop.VLAN
+	}
+	return drop.None
+}

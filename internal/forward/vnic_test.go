@@ -1,0 +1,235 @@
+package forward
+
+import (
+	"testing"
+	"time"
+
+	"eoib/ctrlproto"
+	"eoib/eth"
+	"eoib/ib"
+	"eoib/internal/dataplane/policytest"
+	"eoib/mactable"
+)
+
+// vnicRig is the forwarder of a vNIC that has been a member for an hour.
+type vnicRig struct {
+	*vnicForwarder
+	fakeRoutes policytest.Routes
+	clock      time.Duration
+	accepted   map[mactable.GatewayID]time.Duration // alice's own MAC, and since when
+	departed   *mactable.Member
+}
+
+func (r *vnicRig) Accepted(_ time.Duration, src mactable.Key, by mactable.GatewayID) (time.Duration, bool) {
+	since, ok := r.accepted[by]
+	return since, ok && src == alice.Key()
+}
+
+func (r *vnicRig) Departed(_ time.Duration, src mactable.Key) *mactable.Member {
+	if r.departed != nil && src == r.departed.Key() {
+		return r.departed
+	}
+	return nil
+}
+
+// What can be so before a frame comes.
+type given []func(*vnicRig)
+
+func (g given) rig() *vnicRig {
+	table := mactable.New(mactable.Options{MaxMembers: 8, MaxEntries: 64})
+	for guest, m := range map[eth.MAC]*mactable.Member{aliceGuest: alice, bobGuest: bob, daveGuest: dave} {
+		table.PutMember(m)
+		table.Put(0, m.Key(), m.ID)
+		table.Put(0, mactable.MakeKey(100, m.MAC), m.ID)
+		table.Put(0, mactable.MakeKey(eth.Untagged, guest), m.ID)
+	}
+	r := &vnicRig{clock: time.Hour}
+	r.vnicForwarder = &vnicForwarder{VNIC: new(VNIC), table: table, paths: r, routes: &r.fakeRoutes}
+	r.SetMembership(&ctrlproto.Membership{Endpoint: hub, GatewayID: ownGateway, MovedAt: -time.Hour, Member: *alice})
+	for _, prepare := range g {
+		prepare(r)
+	}
+	return r
+}
+
+func notJoined(r *vnicRig)     { r.SetMembership(nil) }
+func gatewayIsLost(r *vnicRig) { r.membership.Load().Lost = true }
+func justJoined(r *vnicRig)    { r.clock = relayFor - 1 }
+func isLimited(r *vnicRig)     { r.membership.Load().Member.Endpoint.Limited = true }
+func ownMACOnly(r *vnicRig)    { r.membership.Load().Terms.OwnMACOnly = true }
+func bridges(r *vnicRig)       { r.Bridging.Store(true) }
+
+func justMoved(r *vnicRig)   { r.membership.Load().MovedAt = r.clock - echoesLast + 1 }
+func hasJustSent(r *vnicRig) { r.table.Lookup(alice.Key()).Touch(r.clock) }
+
+func acceptedBy(gateway mactable.GatewayID, ago time.Duration) func(*vnicRig) {
+	return func(r *vnicRig) { r.accepted = map[mactable.GatewayID]time.Duration{gateway: r.clock - ago} }
+}
+
+func bobAcceptsPeers(r *vnicRig) {
+	r.table.PutMember(changed(bob, func(m *mactable.Member) { m.AcceptsPeers = true }))
+}
+
+func bobHasLeft(r *vnicRig) {
+	r.table.RemoveMember(bob.ID)
+	r.departed = bob
+}
+
+// hadBroadcast delivers the LAN's broadcast, that long ago.
+func hadBroadcast(ago time.Duration) func(*vnicRig) {
+	return func(r *vnicRig) {
+		policytest.FromFabric(r.vnicForwarder, r.clock-ago, policytest.Multicast(&hub, &hub), frame(all, unknown))
+	}
+}
+
+func inAccessVLAN100(r *vnicRig) {
+	m := r.membership.Load()
+	m.Terms.Access, m.Member.VLANs = 100, eth.OnlyVLAN(100)
+}
+
+func bobIsLimited(r *vnicRig) {
+	r.table.PutMember(changed(bob, func(m *mactable.Member) { m.Endpoint.Limited = true }))
+}
+
+func bobLostVLAN100(r *vnicRig) {
+	r.table.PutMember(changed(bob, func(m *mactable.Member) { m.VLANs = eth.OnlyVLAN(eth.Untagged) }))
+}
+
+func noRouteTo(place string) func(*vnicRig) {
+	return func(r *vnicRig) { r.fakeRoutes.Missing = []string{place} }
+}
+
+func hasFlooded(r *vnicRig) {
+	r.flood.SetRate(100)
+	for r.flood.Allow(r.clock, vnicFloodBurst) { // each call takes a token
+	}
+}
+
+func TestFramesFromTheTAP(t *testing.T) {
+	for _, row := range []struct {
+		name  string
+		given given
+		frame eth.Frame
+		want  string
+	}{
+		{"to a member", nil, frame(bob.MAC, alice.MAC), "bob"},
+		{"from a guest to a guest", nil, frame(bobGuest, aliceGuest), "bob"},
+		{"to any other station", nil, frame(unknown, alice.MAC), "gateway"},
+		{"to a member in a VLAN where it has been quiet", nil, frame(bob.MAC, alice.MAC, 7), "gateway"},
+		{"to a guest of its own", nil, frame(aliceGuest, alice.MAC), "same_port"},
+		{"broadcast", nil, frame(all, alice.MAC), "group as 1"},
+		{"broadcast, too often", given{hasFlooded}, frame(all, alice.MAC), "storm"},
+		{"unicast in a storm", given{hasFlooded}, frame(bob.MAC, alice.MAC), "bob"},
+
+		{"from a new guest", nil, frame(bob.MAC, unknown), "gateway"},
+		{"from a guest that the table has elsewhere", nil, frame(bob.MAC, bobGuest), "gateway"},
+		{"to a member, in the first second", given{justJoined}, frame(bob.MAC, alice.MAC), "gateway"},
+		{"broadcast, in the first second", given{justJoined}, frame(all, alice.MAC), "gateway"},
+
+		{"to a peer's member", given{acceptedBy(peerGateway, relayFor)}, frame(dave.MAC, alice.MAC), "dave"},
+		{"to a peer's guest", given{acceptedBy(peerGateway, relayFor)}, frame(daveGuest, alice.MAC), "dave"},
+		{"to a peer's member that does not know the source", nil, frame(dave.MAC, alice.MAC), "gateway"},
+		{"to a peer's member that knows another source", given{acceptedBy(peerGateway, relayFor)}, frame(dave.MAC, aliceGuest), "gateway"},
+		{"to a peer's member that has just been told", given{acceptedBy(peerGateway, relayFor-1)}, frame(dave.MAC, alice.MAC), "gateway"},
+		{"to a peer's member, with no gateway", given{gatewayIsLost}, frame(dave.MAC, alice.MAC), "dave"},
+
+		{"to a member, after a move", given{justMoved, bobAcceptsPeers}, frame(bob.MAC, alice.MAC), "gateway"},
+		{"to a member, after a move from a peer", given{justMoved, bobAcceptsPeers, acceptedBy(ownGateway, relayFor)}, frame(bob.MAC, alice.MAC), "bob"},
+		{"to a released member, after a move from a peer", given{justMoved, acceptedBy(ownGateway, relayFor)}, frame(bob.MAC, alice.MAC), "gateway"},
+		{"broadcast, after a move", given{justMoved}, frame(all, alice.MAC), "gateway"},
+
+		{"from a limited member to a full one", given{isLimited}, frame(bob.MAC, alice.MAC), "bob"},
+		{"from a full member to a limited one", given{bobIsLimited}, frame(bob.MAC, alice.MAC), "bob"},
+		{"between limited members", given{isLimited, bobIsLimited}, frame(bob.MAC, alice.MAC), "gateway"},
+		{"a limited member's broadcast", given{isLimited}, frame(all, alice.MAC), "gateway"},
+
+		{"to a member, with no gateway", given{gatewayIsLost, justJoined}, frame(bob.MAC, alice.MAC), "bob"},
+		{"broadcast, with no gateway", given{gatewayIsLost, isLimited}, frame(all, alice.MAC), "group as 1"},
+		{"to the LAN, with no gateway", given{gatewayIsLost}, frame(unknown, alice.MAC), "no_gateway"},
+		{"before the join", given{notJoined}, frame(bob.MAC, alice.MAC), "not_joined"},
+
+		{"untagged on an access port", given{inAccessVLAN100}, frame(bob.MAC, alice.MAC), "bob in VLAN 100"},
+		{"with only a priority on an access port", given{inAccessVLAN100}, frame(bob.MAC, alice.MAC, 0), "bob in VLAN 100"},
+		{"in another VLAN on an access port", given{inAccessVLAN100}, frame(bob.MAC, alice.MAC, 7), "forbidden_vlan"},
+		{"from a guest that the policy forbids", given{ownMACOnly}, frame(bob.MAC, aliceGuest), "foreign_mac"},
+
+		{"to a member whose route is not made", given{noRouteTo("bob")}, frame(bob.MAC, alice.MAC), "gateway"},
+		{"broadcast before the group is joined", given{noRouteTo("group")}, frame(all, alice.MAC), "gateway"},
+		{"before the route to the gateway is made", given{noRouteTo("gateway")}, frame(unknown, alice.MAC), "no_route"},
+	} {
+		r := row.given.rig()
+		if got := policytest.FromEthernet(r.vnicForwarder, r.clock, row.frame); got != row.want {
+			t.Errorf("%s: got %q, want %q", row.name, got, row.want)
+		}
+	}
+}
+
+func TestFramesFromTheFabricAtAVNIC(t *testing.T) {
+	own, stranger := &alice.Endpoint, policytest.Endpoint(8)
+	fromGateway, fromBob, fromStranger := policytest.Unicast(&hub, own), policytest.Unicast(&bob.Endpoint, own), policytest.Unicast(&stranger, own)
+	gatewayToAll, bobToAll := policytest.Multicast(&hub, &hub), policytest.Multicast(&bob.Endpoint, &bob.Endpoint)
+	for _, row := range []struct {
+		name     string
+		given    given
+		datagram ib.Received
+		frame    eth.Frame
+		want     string
+	}{
+		{"from the LAN", nil, fromGateway, frame(alice.MAC, unknown), "deliver"},
+		{"from a member", nil, fromBob, frame(alice.MAC, bob.MAC), "deliver"},
+		{"from a member's guest", nil, fromBob, frame(aliceGuest, bobGuest), "deliver"},
+		{"from a member, relayed", nil, fromGateway, frame(alice.MAC, bob.MAC), "deliver"},
+		{"from a member, with no gateway", given{gatewayIsLost}, fromBob, frame(alice.MAC, bob.MAC), "deliver"},
+		{"the LAN's broadcast", nil, gatewayToAll, frame(all, unknown), "deliver"},
+		{"a member's broadcast", nil, bobToAll, frame(all, bob.MAC), "deliver"},
+		{"its own broadcast", nil, policytest.Multicast(own, own), frame(all, alice.MAC), "own_echo"},
+		{"its own broadcast, relayed", nil, policytest.Multicast(&hub, own), frame(all, alice.MAC), "own_echo"},
+
+		{"from a peer's member", nil, policytest.Unicast(&dave.Endpoint, own), frame(alice.MAC, daveGuest), "deliver"},
+		{"from a peer's member with another's MAC", nil, policytest.Unicast(&dave.Endpoint, own), frame(alice.MAC, bob.MAC), "foreign_mac"},
+		{"a peer's member's broadcast, in the old group", nil, policytest.Multicast(&dave.Endpoint, &dave.Endpoint), frame(all, dave.MAC), "stranger"},
+		{"from a member that has just left", given{bobHasLeft}, fromBob, frame(alice.MAC, bob.MAC), "deliver"},
+		{"its broadcast", given{bobHasLeft}, bobToAll, frame(all, bob.MAC), "stranger"},
+		{"from a stranger with its MAC", given{bobHasLeft}, fromStranger, frame(alice.MAC, bob.MAC), "foreign_mac"},
+
+		{"its own broadcast, back from the LAN after a move", given{hasJustSent, justMoved}, gatewayToAll, frame(all, alice.MAC), "own_echo"},
+		{"a guest's that has left, after a move", given{justMoved}, gatewayToAll, frame(all, aliceGuest), "deliver"},
+		{"a broadcast again, after a move", given{hadBroadcast(time.Millisecond), justMoved}, gatewayToAll, frame(all, unknown), "own_echo"},
+		{"another broadcast, after a move", given{hadBroadcast(time.Millisecond), justMoved}, gatewayToAll, frame(all, router), "deliver"},
+		{"a broadcast's retry, after a move", given{hadBroadcast(time.Second), justMoved}, gatewayToAll, frame(all, unknown), "deliver"},
+		{"a broadcast again, with no move", given{hadBroadcast(time.Millisecond)}, gatewayToAll, frame(all, unknown), "deliver"},
+
+		{"flooded, to a vNIC that bridges", given{bridges}, gatewayToAll, frame(unknown, bob.MAC), "deliver"},
+		{"flooded, to one that does not", nil, gatewayToAll, frame(unknown, bob.MAC), "not_bridging"},
+		{"flooded, to one that may not", given{bridges, ownMACOnly}, gatewayToAll, frame(unknown, bob.MAC), "not_bridging"},
+		{"flooded by a member", given{bridges}, bobToAll, frame(unknown, bob.MAC), "stranger"},
+
+		{"from a MAC that is not in the table", nil, fromBob, frame(alice.MAC, unknown), "stranger"},
+		{"from a stranger with a member's MAC", nil, fromStranger, frame(alice.MAC, bob.MAC), "foreign_mac"},
+		{"meant for an earlier owner of the QP", nil, policytest.Unicast(&hub, &stranger), frame(alice.MAC, unknown), "wrong_tag"},
+		{"before the join", given{notJoined}, fromGateway, frame(alice.MAC, unknown), "not_joined"},
+
+		{"in the access VLAN", given{inAccessVLAN100}, fromBob, frame(alice.MAC, bob.MAC, 100), "deliver untagged"},
+		{"outside the access VLAN", given{inAccessVLAN100}, gatewayToAll, frame(all, unknown), "forbidden_vlan"},
+		{"outside the sender's VLANs", given{bobLostVLAN100}, fromBob, frame(alice.MAC, bob.MAC, 100), "forbidden_vlan"},
+	} {
+		r := row.given.rig()
+		if got := policytest.FromFabric(r.vnicForwarder, r.clock, row.datagram, row.frame); got != row.want {
+			t.Errorf("%s: got %q, want %q", row.name, got, row.want)
+		}
+	}
+}
+
+// The control protocol reads these marks, to withdraw quiet guests and to announce only those that are still here.
+func TestAGuestIsMarkedWhereItWasLastSeen(t *testing.T) {
+	r := given{}.rig()
+	entry := r.table.Lookup(mactable.MakeKey(eth.Untagged, aliceGuest))
+	policytest.FromFabric(r.vnicForwarder, r.clock, policytest.Multicast(&hub, &hub), frame(all, aliceGuest))
+	if !entry.Disowned() {
+		t.Error("a guest that spoke on the LAN still counts as here")
+	}
+	policytest.FromEthernet(r.vnicForwarder, 2*r.clock, frame(all, aliceGuest))
+	if entry.Disowned() || entry.Seen() != 2*r.clock {
+		t.Errorf("a guest that spoke here was seen at %v, elsewhere: %v", entry.Seen(), entry.Disowned())
+	}
+}
