@@ -123,7 +123,8 @@ func TestNodeWithBothDaemons(t *testing.T) {
 			node.cabled = true
 			node.write("/etc/eoib/eoibgw.toml", "allow = 'any'\nuplink = '"+strings.Fields(uplink)[1]+"'")
 			node.set("eoibhost", patientAgent)
-			node.writeFiles(strings.Replace(recipe(t, ifupdownRecipe), "auto eoib0", uplink+"auto eoib0", 1))
+			node.set("eoibhost", "carrier-follows-gateway = true") // so carrier comes only with the uplink
+			node.write("/etc/network/interfaces", uplink+"auto eoib0\niface eoib0 inet dhcp\n")
 			node.write("/etc/systemd/system/network-user.service", networkUser)
 			node.write("/etc/systemd/system/early-user.service", earlyUser)
 			node.run("systemctl enable eoibgw eoibhost network-user early-user")

@@ -114,7 +114,7 @@ func newSite(t *testing.T) *site {
 	t.Parallel()
 	testenv.Root(t)
 	testenv.Programs(t, "systemd-nspawn", "unshare", "nsenter", "dpkg-deb", "dnsmasq", "git", "ip", "ping")
-	if _, err := os.Stat(containerRoot); err != nil {
+	if _, err := os.Stat(containerRoot + "/../made-by"); err != nil {
 		testenv.Missing(t, "the root that scripts/container makes")
 	}
 	today, err := todaysDeb()
