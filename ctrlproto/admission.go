@@ -46,8 +46,12 @@ type offer struct {
 func (g *Gateway) consider(m *join, e mactable.Endpoint) (offer, Trouble) {
 	port, c := e.GID.GUID(), &g.config
 	grant, ok := g.policy.grant(Subject{port, m.vnic})
-	if !ok {
-		return offer{}, Trouble{Denied, fmt.Sprintf("port %s is not allowed: add --allow %[1]s, or a [[host]] entry, on gateway %s", port, c.Name)}
+	switch {
+	case g.policy.Denied[port]:
+		return offer{}, Trouble{Denied, fmt.Sprintf("port %s is denied: to let it in, take it out of deny on gateway %s", port, c.Name)}
+	case !ok:
+		return offer{}, Trouble{Denied, fmt.Sprintf("port %s is not allowed: add --allow %[1]s, or a [[host]] entry, on gateway %s; "+
+			"that is the Port GUID that ibstat shows on the host, not its Node GUID", port, c.Name)}
 	}
 	if m.portMTU < c.FabricMTU {
 		return offer{}, Trouble{SmallMTU, fmt.Sprintf("the port's MTU is %d and the network's fabric MTU is %d: start gateway %s with --fabric-mtu %[1]d", m.portMTU, c.FabricMTU, c.Name)}
@@ -108,6 +112,7 @@ func (g *Gateway) handleJoin(now time.Duration, from ib.Addr, p Packet, m *join)
 		delete(g.ended, id)
 	}
 	if !sameAgent {
+		s.reports, s.macs = reports{}, macLimit{}
 		g.notice(Notice{Kind: Joined, Subject: title(o.member)})
 	}
 	isNew := s.join == nil || s.join.nonce != m.nonce
@@ -164,7 +169,7 @@ func (g *Gateway) probeHolders(now time.Duration) {
 
 // review applies the present policy and MTU to a member.
 func (g *Gateway) review(now time.Duration, s *session) {
-	old, oldTerms := s.seat.Member(), s.terms
+	old, oldTerms, oldLimit := s.seat.Member(), s.terms, s.limit
 	o, trouble := g.consider(s.join, old.Endpoint)
 	if trouble.Reason == 0 && o.member.MAC != old.MAC && g.assigned[o.member.MAC] != nil {
 		trouble = Trouble{Unknown, "its new MAC is still another member's"}
@@ -177,6 +182,9 @@ func (g *Gateway) review(now time.Duration, s *session) {
 	}
 	g.install(now, s, o, false)
 	g.prune(now, s)
+	if s.limit > oldLimit {
+		s.macs.refusing = 0
+	}
 	if s.seat.Member() != old || s.terms != oldTerms {
 		g.acknowledge(s)
 	}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"eoib/eth"
 	"eoib/ib"
@@ -16,7 +17,7 @@ import (
 var sender = ib.Addr{LID: 7, QPN: 17, GID: ib.DefaultPrefix.GID(0x0002c9030020abcd)}
 
 // largest returns one message of each kind, with every field as long as it can be, and then
-// updates with the changes that concern peers.
+// other forms of some.
 func largest(t testing.TB) []message {
 	t.Helper()
 	var ranges []eth.VLANRange
@@ -56,20 +57,22 @@ func largest(t testing.TB) []message {
 		&advert{uplinkUp: true, gone: true, priority: 3, heartbeat: MinTimer, stamp: 4, oldest: 1, latest: 2, endpoint: e, name: host,
 			standby: true, cooperative: true, members: 9, fabricMTU: ib.MTU2048, parted: parted{2, host + "/" + vnic}},
 		&join{6, 4, true, Wish{mac, 9000}, ib.MTU4096, e, host, vnic, true, true},
-		&ack{6, 40, 2, Terms{1500, ib.MTU2048, 100, true, 10}, DefaultTimers(), member},
+		&ack{6, 40, 2, Terms{1500, ib.MTU2048, 100, true, 10}, DefaultTimers(), member, 1024, memberIsFull},
 		&refusal{6, Trouble{Denied, strings.Repeat("d", maxDetailLen)}},
 		&update{2, full[0].changes},
 		&tableRequest{own, 2, missing},
 		&chunk{2, 0, 1, full[0].changes},
 		&repairRequest{own, missing},
-		&refresh{own, true, true, e, slices.Repeat([]mactable.Key{member.Key()}, maxWithdrawn)},
+		&refresh{own, true, true, e, slices.Repeat([]mactable.Key{member.Key()}, maxWithdrawn), nil},
 		&leave{own, 8},
 		&probe{6},
 		&echo{5, 6, true},
 		&hello{true, 1, 2, 3, 40, MaxTimer, 4, 5, 6, slices.Repeat([]mactable.Key{member.Key()}, maxWithdrawn)},
 		&doubt{8, 1},
+		&quiet{own, slices.Repeat([]quietKey{{member.Key(), 2500 * time.Millisecond}}, maxQuiet)},
 		&update{3, ofPeers},
 		&update{4, departures},
+		&refresh{own, true, true, e, slices.Repeat([]mactable.Key{member.Key()}, maxWithdrawnWithReport), &Report{true, 1, 2, 3, 4, slices.Repeat([]DropCount{{5, 6}}, maxDropCounts)}},
 	}
 }
 
@@ -95,10 +98,9 @@ func TestTruncatedMessagesAreMalformed(t *testing.T) {
 	for _, m := range largest(t) {
 		datagram := codec.Seal(nil, sender, Packet{body: m})
 		for n := range datagram {
-			if m.kind() == kindLeave && n == len(datagram)-8 { // its last field is optional
-				continue
-			}
-			if _, err := codec.Open(sender, datagram[:n]); !errors.Is(err, ErrMalformed) {
+			p, err := codec.Open(sender, datagram[:n])
+			lacksOptional := err == nil && bytes.Equal(codec.Seal(nil, sender, p), datagram[:n])
+			if !errors.Is(err, ErrMalformed) && !lacksOptional {
 				t.Fatalf("%T cut to %d bytes: %v", m, n, err)
 			}
 		}

@@ -186,6 +186,9 @@ func (g *Gateway) advance(now time.Duration) {
 func (g *Gateway) sweep(now time.Duration) {
 	g.swept = now
 	for s := range g.eachSession {
+		if now-s.macs.refused >= limitedFor {
+			s.macs.refusing = 0
+		}
 		if now-s.heard >= g.config.Timers.Expiry {
 			g.remove(now, s, "it fell silent", change{lingers: g.config.Cooperative})
 		}

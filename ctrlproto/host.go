@@ -66,6 +66,7 @@ type Host struct {
 	table    *mactable.Table
 	paths    *Paths
 	bridging bool
+	report   *Report // or nil
 
 	candidates candidates
 	attempt    *attempt

@@ -38,6 +38,9 @@ type hostSession struct {
 	refreshAt    time.Duration
 	sweepAt      time.Duration
 
+	quietListed time.Duration
+	listedAny   bool
+
 	askAt time.Duration
 	asks  int
 
@@ -132,7 +135,7 @@ func (h *Host) apply(now time.Duration, c change) {
 // noticePause finds out whether the host itself has been away. Its gateway then gets the
 // full time to answer, since nobody has been asking or listening.
 func (h *Host) noticePause(now time.Duration) {
-	if s := h.session; s != nil && !s.lost && now-s.deadline() > s.ack.timers.Heartbeat {
+	if s := h.session; s != nil && !s.lost && now-s.nextRefresh() > s.ack.timers.Heartbeat {
 		s.resumed = now
 	}
 }
@@ -162,6 +165,9 @@ func (h *Host) tell(s *hostSession, m message) {
 
 func (h *Host) acked(now time.Duration, m *ack) {
 	s := h.session
+	if m.refusing != 0 && m.refusing != s.ack.refusing {
+		h.notice(Notice{Kind: MACsLimited, Subject: title(m.member), Text: m.refusing.describe(s.gateway.advert.name, m.macLimit)})
+	}
 	s.ack, s.heard, s.acked, s.lost = m, now, now, false
 	s.gateway.answerBy = never
 	s.refreshAt = now + h.jitter(m.timers.Refresh)
@@ -285,7 +291,7 @@ func (s *hostSession) deadline() time.Duration {
 	if s.lost {
 		return s.nextRefresh()
 	}
-	return min(s.nextRefresh(), s.lostAt(), s.askAt, s.announceAt, s.nextSweep())
+	return min(s.nextRefresh(), s.lostAt(), s.askAt, s.announceAt, s.nextSweep(), s.nextQuietList())
 }
 
 func (h *Host) keepSession(now time.Duration) {
@@ -312,6 +318,9 @@ func (h *Host) keepSession(now time.Duration) {
 	if now >= s.nextSweep() {
 		s.replica.sweep(now, false)
 	}
+	if now >= s.nextQuietList() {
+		h.listQuiet(now)
+	}
 	if now >= s.announceAt {
 		h.announce(now)
 	}
@@ -320,6 +329,10 @@ func (h *Host) keepSession(now time.Duration) {
 func (h *Host) refresh(now time.Duration) {
 	s := h.session
 	m := &refresh{ticket: s.ticket, bridging: h.bridging, endpoint: h.config.Endpoint}
+	room := maxWithdrawn
+	if s.gateway.advert.cooperative && h.report != nil {
+		m.report, room = h.report, maxWithdrawnWithReport
+	}
 	if s.gateway.advert.draining {
 		best := h.best(now)
 		m.stranded = best == nil || best.health() <= s.gateway.health()
@@ -328,7 +341,7 @@ func (h *Host) refresh(now time.Duration) {
 		for _, key := range seat.Keys() {
 			e := h.table.Lookup(key)
 			leftBeforeJoin := e.Disowned() && e.Seen() < s.began // the gateway may have had it from a peer
-			if key != seat.Member().Key() && (leftBeforeJoin || now-e.Seen() >= h.config.Ageing) && len(m.withdrawn) < maxWithdrawn {
+			if key != seat.Member().Key() && (leftBeforeJoin || now-e.Seen() >= h.config.Ageing) && len(m.withdrawn) < room {
 				m.withdrawn = append(m.withdrawn, key)
 			}
 		}

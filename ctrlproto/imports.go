@@ -274,17 +274,14 @@ func (g *Gateway) claimsOn(key mactable.Key) (owner *mactable.Seat, claims int) 
 func (g *Gateway) declineKey(seat *mactable.Seat, key mactable.Key) string {
 	m, mac := seat.Member(), key.MAC()
 	terms, current := g.imports.members[m.ID], g.Table().Lookup(key).Seat
-	guests := len(seat.Keys()) // with this key, and without the member's own
+	guests := seat.Guests() // with this key
 	if current != seat {
 		guests++
-	}
-	if g.Table().Lookup(m.Key()).Seat == seat {
-		guests--
 	}
 	switch _, entries := g.Table().Size(); {
 	case !m.VLANs.Contains(key.VLAN()), g.assigned[mac] != nil, g.pinned[mac] && mac != terms.grant.MAC, terms.grant.OwnMACOnly && mac != terms.ownMAC:
 		return declinedPolicy
-	case key != m.Key() && guests >= terms.grant.MACLimit, current == nil && entries >= g.config.MaxMACs:
+	case mac != m.MAC && 1+guests > terms.grant.MACLimit, current == nil && entries >= g.config.MaxMACs:
 		return declinedRoom
 	}
 	return ""
@@ -372,7 +369,7 @@ func (g *Gateway) retryImports(now time.Duration) {
 	members, entries := g.Table().Size()
 	for id := range i.crowdedOut {
 		seat := g.Table().Seat(id)
-		if seat == nil && members < g.config.MaxMembers || i.members[id] != nil && entries < g.config.MaxMACs && len(seat.Keys()) < i.members[id].grant.MACLimit {
+		if seat == nil && members < g.config.MaxMembers || i.members[id] != nil && entries < g.config.MaxMACs && 1+seat.Guests() < i.members[id].grant.MACLimit {
 			i.staleMembers[id] = true
 		}
 	}

@@ -45,19 +45,19 @@ func (g *Gateway) mayUse(s *session, key mactable.Key) bool {
 // Learn takes the source of a frame from a member. Without an error the key is
 // now that member's, and the frame may pass.
 func (g *Gateway) Learn(now time.Duration, id mactable.MemberID, key mactable.Key) error {
+	defer g.reconcile(now)
 	s, owner := g.sessions[id], g.Table().Lookup(key).Seat
 	switch {
 	case s == nil || !g.mayUse(s, key):
 		return ErrForeignMAC
 	case owner == s.seat:
 		return nil
-	case key != s.seat.Member().Key() && (len(s.seat.Keys()) >= s.limit || owner == nil && !g.makeRoomForEntry(now)):
+	case !g.makeRoom(now, s, key):
 		return ErrMACLimit
 	case owner != nil && !g.mayMove(now, key):
 		return ErrFlapping
 	}
 	g.record(now, change{operation: putEntry, key: key, id: id})
-	g.reconcile(now)
 	return nil
 }
 

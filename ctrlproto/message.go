@@ -1,6 +1,7 @@
 package ctrlproto
 
 import (
+	"math"
 	"time"
 
 	"eoib/eth"
@@ -41,6 +42,7 @@ const (
 	kindEcho
 	kindHello
 	kindDoubt
+	kindQuiet
 )
 
 // message is a packet's body. walk visits its fields in wire order, and so both
@@ -69,6 +71,7 @@ var kinds = map[kind]struct {
 	kindEcho:          {"echo", func() message { return new(echo) }},
 	kindHello:         {"hello", func() message { return new(hello) }},
 	kindDoubt:         {"doubt", func() message { return new(doubt) }},
+	kindQuiet:         {"quiet", func() message { return new(quiet) }},
 }
 
 // solicit asks the gateways to advertise now.
@@ -181,6 +184,9 @@ type ack struct {
 	terms      Terms
 	timers     Timers
 	member     *mactable.Member
+
+	macLimit int // 0 towards a host that does not accept peers
+	refusing limitCause
 }
 
 func (*ack) kind() kind { return kindAck }
@@ -197,6 +203,11 @@ func (m *ack) walk(w *wire) {
 	w.timer(&m.timers.Refresh)
 	w.timer(&m.timers.Expiry)
 	w.record(func(w *wire) { w.member(&m.member) })
+	if w.optional(m.macLimit != 0) {
+		number(w, &m.macLimit, 4)
+		number(w, &m.refusing, 1)
+		w.require(m.macLimit != 0)
+	}
 	w.require(m.terms.MTU >= eth.MinMTU && m.terms.MTU <= eth.MaxMTU && m.terms.FabricMTU.IsUsable() && m.terms.Access <= eth.MaxVLAN)
 }
 
@@ -285,6 +296,7 @@ type refresh struct {
 	stranded  bool // it knows that the gateway drains, and has nowhere better to go
 	endpoint  mactable.Endpoint
 	withdrawn []mactable.Key
+	report    *Report // or nil
 }
 
 func (*refresh) kind() kind { return kindRefresh }
@@ -293,6 +305,12 @@ func (m *refresh) walk(w *wire) {
 	w.flags(&m.bridging, &m.stranded)
 	w.endpoint(&m.endpoint)
 	list(w, &m.withdrawn, maxWithdrawn, (*wire).key)
+	if w.optional(m.report != nil) {
+		if w.reading {
+			m.report = new(Report)
+		}
+		w.record(m.report.walk)
+	}
 }
 
 type leave struct {
@@ -367,4 +385,28 @@ func (*doubt) kind() kind { return kindDoubt }
 func (m *doubt) walk(w *wire) {
 	number(w, &m.gateway, 8)
 	number(w, &m.epoch, 8)
+}
+
+// quiet lists a member's guests that have sent nothing for longest.
+type quiet struct {
+	ticket
+	keys []quietKey
+}
+
+type quietKey struct {
+	key      mactable.Key
+	quietFor time.Duration // at least; the wire has no more than 65 s
+}
+
+func (*quiet) kind() kind { return kindQuiet }
+func (m *quiet) walk(w *wire) {
+	m.ticket.walk(w)
+	list(w, &m.keys, maxQuiet, func(w *wire, q *quietKey) {
+		w.key(&q.key)
+		ms := uint16(min(q.quietFor.Milliseconds(), math.MaxUint16))
+		number(w, &ms, 2)
+		if w.reading {
+			q.quietFor = time.Duration(ms) * time.Millisecond
+		}
+	})
 }

@@ -29,6 +29,7 @@ const (
 	Echoed                           // the answer to the Echo with Nonce arrived
 	GatewayNews                      // Text tells of a change between this gateway and the one named in Subject
 	GatewayWarning                   // as GatewayNews, for a change that needs an operator
+	MACsLimited                      // new MACs of the member in Subject began to be refused, for the reason in Text
 )
 
 // Notice is something that happened which a person may want to know.

@@ -80,6 +80,8 @@ func (g *Gateway) objection(c *candidate) string {
 		return "it is of an older release: upgrade it"
 	case g.policy.Peers.None:
 		return "peering is off here, by --peer none"
+	case g.policy.Denied[port]:
+		return "its port is denied here, by --deny"
 	case !g.policy.trusts(port):
 		return fmt.Sprintf("it is not trusted: add --peer %s here", port)
 	case c.advert.fabricMTU != g.config.FabricMTU:

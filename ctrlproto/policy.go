@@ -15,7 +15,7 @@ type Grant struct {
 	VLANs  eth.VLANSet
 	// MAC pins the vNIC's address, if set. Nobody else may then use it.
 	MAC eth.MAC
-	// MACLimit bounds its entries, the assigned one included.
+	// MACLimit bounds its entries. The assigned MAC counts as one, in however many VLANs.
 	MACLimit   int
 	OwnMACOnly bool
 	FloodLimit FrameRate
@@ -44,6 +44,8 @@ type Policy struct {
 	Grants map[Subject]Grant
 	// Others is the grant of every port that Grants does not name, if set.
 	Others *Grant
+	// Denied ports are never admitted and never trusted, whatever else says so.
+	Denied map[ib.GUID]bool
 	// Peers says which other gateways' tables to take.
 	Peers Peers
 }
@@ -59,11 +61,14 @@ type Peers struct {
 func (p Policy) trusts(port ib.GUID) bool {
 	grant, admitted := p.grant(Subject{Port: port})
 	unrestricted := admitted && grant.vlans() == eth.AllVLANs() && !grant.OwnMACOnly
-	return !p.Peers.None && (p.Peers.Any || p.Peers.Also[port] || unrestricted)
+	return !p.Peers.None && !p.Denied[port] && (p.Peers.Any || p.Peers.Also[port] || unrestricted)
 }
 
 // grant returns the narrowest grant that covers a vNIC.
 func (p Policy) grant(vnic Subject) (Grant, bool) {
+	if p.Denied[vnic.Port] {
+		return Grant{}, false
+	}
 	for _, subject := range []Subject{vnic, {Port: vnic.Port}} {
 		if grant, ok := p.Grants[subject]; ok {
 			return grant, true

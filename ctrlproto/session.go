@@ -11,12 +11,14 @@ import (
 
 // session is what a gateway knows of a member beyond the table.
 type session struct {
-	seat  *mactable.Seat
-	join  *join
-	order joinOrder // the stamp of its join, and the counter of its last packet
-	keys  []keyID
-	terms Terms
-	limit int
+	seat    *mactable.Seat
+	join    *join
+	order   joinOrder // the stamp of its join, and the counter of its last packet
+	keys    []keyID
+	terms   Terms
+	limit   int
+	macs    macLimit
+	reports reports
 	// joined is the update that announced the member. A table from before it is of no use to the host.
 	joined sequence
 
@@ -51,6 +53,8 @@ func (g *Gateway) handleMember(now time.Duration, from ib.Addr, p Packet, m memb
 		g.handleRefresh(now, s, from, m)
 	case *leave:
 		g.handleLeave(now, s, m)
+	case *quiet:
+		s.macs.quiet, s.macs.listed = m.keys, now
 	case *tableRequest:
 		g.journal.wantSnapshot(now, m.snapshot, m.missing)
 	case *repairRequest:
@@ -66,6 +70,7 @@ func (g *Gateway) handleRefresh(now time.Duration, s *session, from ib.Addr, m *
 			g.record(now, change{operation: removeEntry, key: key})
 		}
 	}
+	s.reports.add(now, m.report)
 	s.saysBridging, s.stranded = m.bridging, m.stranded && g.draining && now >= g.believeStranded
 	member.Endpoint = located(m.endpoint, from)
 	g.install(now, s, offer{&member, s.terms, s.limit}, false)
@@ -87,7 +92,11 @@ func (g *Gateway) handleLeave(now time.Duration, s *session, m *leave) {
 
 func (g *Gateway) acknowledge(s *session) {
 	member := s.seat.Member()
-	g.send(member.Endpoint.ControlAddr(), g.epoch, &ack{s.join.nonce, g.config.SessionQPN, s.joined, s.terms, g.config.Timers, member})
+	m := &ack{nonce: s.join.nonce, sessionQPN: g.config.SessionQPN, joined: s.joined, terms: s.terms, timers: g.config.Timers, member: member}
+	if member.AcceptsPeers {
+		m.macLimit, m.refusing = s.limit, s.macs.refusing
+	}
+	g.send(member.Endpoint.ControlAddr(), g.epoch, m)
 }
 
 // install makes the table and the indexes say what o does, the assigned MAC
@@ -158,7 +167,7 @@ func (g *Gateway) unindex(s *session) {
 func (g *Gateway) prune(now time.Duration, s *session) {
 	member := s.seat.Member()
 	for _, key := range slices.Clone(s.seat.Keys()) {
-		if key != member.Key() && (!g.mayUse(s, key) || len(s.seat.Keys()) > s.limit) {
+		if key != member.Key() && (!g.mayUse(s, key) || key.MAC() != member.MAC && 1+s.seat.Guests() > s.limit) {
 			g.record(now, change{operation: removeEntry, key: key})
 		}
 	}
@@ -193,13 +202,18 @@ type Admitted struct {
 	Terms           Terms
 	MACs            int
 	Admitted, Heard time.Duration
+	// Report is its latest, or nil if it sends none.
+	Report *Report
+	Rates  Rates
+	// MACLimited is set for ten seconds after a new MAC of its was refused.
+	MACLimited bool
 }
 
 // Members lists the members.
 func (g *Gateway) Members() []Admitted {
 	var members []Admitted
 	for s := range g.eachSession {
-		members = append(members, Admitted{s.seat.Member(), s.terms, len(s.seat.Keys()), s.admitted, s.heard})
+		members = append(members, Admitted{s.seat.Member(), s.terms, len(s.seat.Keys()), s.admitted, s.heard, s.reports.latest, s.reports.rates, s.macs.refusing != 0})
 	}
 	return members
 }

@@ -21,6 +21,7 @@ type Config struct {
 	Name      string             `toml:"name" placeholder:"NAME" help:"Name of this gateway. Default: the host name."`
 	Priority  ctrlproto.Priority `toml:"priority" placeholder:"P" help:"Hosts pick the highest, and spread among equals. Default: 100."`
 	Allow     []Allow            `toml:"allow" placeholder:"any|GUID" help:"Admit this port, or any. Default: nobody, or with a key and no [[host]] whoever holds it."`
+	Deny      []Port             `toml:"deny" placeholder:"GUID" help:"Never admit this port, whatever --allow, [[host]] or the key says. A reload cuts it off at once, from other hosts too. May repeat."`
 	Peers     []Peer             `toml:"peer" name:"peer" placeholder:"GUID|any|none" help:"Also trust the gateway on this port, so that the hosts of both talk directly; or any, or none. Default: gateways whose port would be admitted as a host with every VLAN and any MAC."`
 	FabricMTU ib.MTU             `toml:"fabric-mtu" name:"fabric-mtu" placeholder:"N" help:"Largest datagram: 1024, 2048 or 4096. Default: the smaller of 2048 and the port's."`
 	MaxVNICs  int                `toml:"max-vnics" name:"max-vnics" placeholder:"N" help:"Most vNICs to admit. Default: 4096."`
@@ -36,7 +37,7 @@ type Config struct {
 	Hosts    []Host `toml:"host" kong:"-"`
 
 	// Reload, if set, brings new settings to a running gateway. It applies their
-	// Allow, Peers, Defaults, Hosts and KeyFile, or logs why not and keeps the old.
+	// Allow, Deny, Peers, Defaults, Hosts and KeyFile, or logs why not and keeps the old.
 	Reload <-chan Config `toml:"-" kong:"-"`
 }
 

@@ -104,7 +104,7 @@ func (h *Host) grant(defaults ctrlproto.Grant) (g ctrlproto.Grant, key string, e
 }
 
 func (c *Config) policy() (ctrlproto.Policy, error) {
-	policy := ctrlproto.Policy{Grants: map[ctrlproto.Subject]ctrlproto.Grant{}}
+	policy := ctrlproto.Policy{Grants: map[ctrlproto.Subject]ctrlproto.Grant{}, Denied: map[ib.GUID]bool{}}
 	defaults, key, err := c.Defaults.applyTo(ctrlproto.DefaultGrant())
 	if err != nil {
 		return policy, &settings.Error{Key: "defaults." + key, Err: err}
@@ -132,6 +132,9 @@ func (c *Config) policy() (ctrlproto.Policy, error) {
 		} else if !named {
 			policy.Grants[subject] = defaults
 		}
+	}
+	for _, port := range c.Deny {
+		policy.Denied[port.GUID] = true
 	}
 	if policy.Peers, err = c.peers(); err != nil {
 		return policy, err

@@ -58,6 +58,9 @@ func (d *daemon) report() admin.Interface {
 			r.Note(admin.ReasonLANApart, other.LANWarning())
 		}
 	}
+	limited := e.machine.MACsLimited()
+	r.MACLimited = limited != ""
+	r.Note(admin.ReasonMACLimit, limited)
 	if standby.On && !d.draining {
 		r.Note(admin.ReasonStandby, "standing by for "+cmp.Or(standby.For, "any better gateway, until it has listened for one"))
 	}
@@ -78,11 +81,7 @@ func (d *daemon) Hosts() admin.Hosts {
 	now := d.iface.Now()
 	hosts := admin.Hosts{Members: []admin.Member{}, Refusals: []admin.Refusal{}}
 	for _, a := range members {
-		m := a.Member
-		hosts.Members = append(hosts.Members, admin.Member{
-			Host: m.Host, VNIC: m.VNIC, GUID: m.Endpoint.GID.GUID().String(), GID: m.Endpoint.GID, LID: m.Endpoint.LID, MAC: m.MAC,
-			VLANs: describe.VLANs(m, a.Terms), MTU: a.Terms.MTU, MACs: a.MACs, Age: describe.Age(now, a.Admitted), LastSeen: describe.Age(now, a.Heard),
-		})
+		hosts.Members = append(hosts.Members, describe.Member(now, a))
 	}
 	slices.SortFunc(hosts.Members, func(a, b admin.Member) int {
 		return cmp.Or(cmp.Compare(a.Host, b.Host), cmp.Compare(a.VNIC, b.VNIC), cmp.Compare(a.GUID, b.GUID))

@@ -104,6 +104,7 @@ type Seat struct {
 	member atomic.Pointer[Member]
 	number int
 	keys   []Key
+	guests int
 }
 
 // Member returns the member as it was last put, even after its removal.
@@ -116,3 +117,12 @@ func (s *Seat) Number() int { return s.number }
 // Keys returns the member's entries. It is for the writer, and valid until the
 // table next changes.
 func (s *Seat) Keys() []Key { return s.keys }
+
+// Guests counts the member's entries that are not for its assigned MAC. It is for the writer.
+func (s *Seat) Guests() int { return s.guests }
+
+func (s *Seat) countGuest(k Key, n int) {
+	if k.MAC() != s.Member().MAC {
+		s.guests += n
+	}
+}

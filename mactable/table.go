@@ -95,7 +95,12 @@ func (t *Table) PutMember(m *Member) *Seat {
 		seat = t.newSeat()
 		t.byID[m.ID] = seat
 	}
-	seat.member.Store(m)
+	if old := seat.member.Swap(m); old != nil && old.MAC != m.MAC {
+		seat.guests = 0
+		for _, k := range seat.keys {
+			seat.countGuest(k, 1)
+		}
+	}
 	t.notify(seat, true)
 	return seat
 }
@@ -147,6 +152,7 @@ func (t *Table) Put(now time.Duration, k Key, id MemberID) bool {
 	}
 	t.index.put(uint64(k), seat, now).place = len(seat.keys)
 	seat.keys = append(seat.keys, k)
+	seat.countGuest(k, 1)
 	t.entries++
 	return true
 }
@@ -162,6 +168,7 @@ func (t *Table) Remove(k Key) {
 // unlist takes an entry off its seat's keys by moving the last into its place.
 func (t *Table) unlist(e Entry) {
 	keys := e.Seat.keys
+	e.Seat.countGuest(keys[e.record.place], -1)
 	moved := keys[len(keys)-1]
 	keys[e.record.place] = moved
 	t.Lookup(moved).record.place = e.record.place

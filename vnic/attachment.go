@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"eoib/ctrlproto"
+	"eoib/internal/admin/describe"
 	"eoib/internal/control"
 	"eoib/internal/dataplane"
 	"eoib/internal/wiring"
@@ -74,6 +75,8 @@ func (a *attachment) Step(input control.Input) {
 	defer a.nic.mu.Unlock()
 	now := a.nic.iface.Now()
 	a.machine.SetEndpoint(now, *a.port.Endpoint())
+	traffic, drops := a.nic.iface.Counters(now)
+	a.machine.SetReport(now, describe.Report(a.nic.link.up, traffic, drops))
 	input.Apply(now, a.machine)
 	a.publish(now)
 }

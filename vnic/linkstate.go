@@ -46,6 +46,9 @@ func (n *nic) setLink(s linkState) {
 	defer n.mu.Unlock()
 	old := n.link
 	n.link = s
+	if n.attached != nil && s.up != old.up {
+		n.attached.port.Control.Wake() // its next step tells the gateway
+	}
 	switch {
 	case s.up && !old.up:
 		n.log.Info("the interface is up")

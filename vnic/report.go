@@ -52,7 +52,9 @@ func (n *nic) report() admin.Interface {
 	r.Health = health(s, machine.Trouble(now), n.link, n.carrier)
 	parted := machine.Parted(now)
 	r.Note(admin.ReasonParted, parted)
-	r.Parted = parted != ""
+	limited := machine.MACsLimited()
+	r.Note(admin.ReasonMACLimit, limited)
+	r.Parted, r.MACLimited = parted != "", limited != ""
 	r.Members, r.MACs = describe.LocalSize(machine.Table())
 	if s.joined() {
 		r.MAC, r.MTU, r.VLANs = s.Member.MAC.String(), s.Terms.MTU, describe.VLANs(&s.Member, s.Terms)

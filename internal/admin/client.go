@@ -53,6 +53,13 @@ func (c *Client) Drain(ctx context.Context) error {
 	return err
 }
 
+// Flush has a gateway remove the learned MACs of the members that target names.
+func (c *Client) Flush(ctx context.Context, target string) ([]Flushed, error) {
+	ctx, cancel := context.WithTimeout(ctx, reportTimeout)
+	defer cancel()
+	return call[[]Flushed](ctx, c, http.MethodPost, "flush?target="+url.QueryEscape(target))
+}
+
 // Ping has an agent send one echo, and waits for the answer until ctx ends.
 func (c *Client) Ping(ctx context.Context, target string) (Pong, error) {
 	return call[Pong](ctx, c, http.MethodPost, "ping?target="+url.QueryEscape(target))

@@ -20,6 +20,10 @@ func (s *Server) commands(running context.Context, d Daemon) http.Handler {
 			hosts := gateway.Hosts()
 			reply(w, Hosts{orEmpty(hosts.Members), orEmpty(hosts.Refusals)}, nil)
 		})
+		mux.HandleFunc("POST /flush", func(w http.ResponseWriter, r *http.Request) {
+			flushed, err := gateway.Flush(r.FormValue("target"))
+			reply(w, flushed, err)
+		})
 		mux.HandleFunc("POST /drain", func(w http.ResponseWriter, r *http.Request) { reply(w, struct{}{}, gateway.Drain(r.Context())) })
 	}
 	if host, ok := d.(Host); ok {

@@ -21,11 +21,14 @@ func (s *Server) monitoring(d Daemon) http.Handler {
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "text/plain; charset=utf-8")
-		state := s.status(d).State
-		if state != Forwarding {
+		health := s.status(d).Health
+		if health.State != Forwarding {
 			w.WriteHeader(http.StatusServiceUnavailable)
 		}
-		fmt.Fprintln(w, state)
+		fmt.Fprintln(w, health.State)
+		if health.State == Forwarding && health.Reason != "" {
+			fmt.Fprintln(w, health.Reason)
+		}
 	})
 	return mux
 }
@@ -44,24 +47,25 @@ func newMetric(name, help string, labels ...string) metric {
 }
 
 var (
-	buildMetric     = newMetric("build_info", "The daemon's role and version.", "role", "version")
-	stateMetric     = newMetric("state", "1 for the state that the interface is in, 0 for the others.", "interface", "state")
-	framesMetric    = newMetric("frames_total", "Ethernet frames sent to or received from the fabric.", "interface", "direction")
-	bytesMetric     = newMetric("bytes_total", "Bytes of Ethernet frames sent to or received from the fabric.", "interface", "direction")
-	relayedMetric   = newMetric("relayed_frames_total", "Frames that went between hosts by way of the gateway.", "interface")
-	dropsMetric     = newMetric("drops_total", "Frames and datagrams that were lost.", "interface", "reason")
-	filteredMetric  = newMetric("filtered_total", "Frames that were rightly not forwarded.", "interface", "reason")
-	membersMetric   = newMetric("members", "vNICs in the table.", "interface")
-	macsMetric      = newMetric("macs", "MAC addresses in the table.", "interface")
-	gatewayMetric   = newMetric("gateway_info", "The network and the gateway that the interface belongs to.", "interface", "network", "gateway")
-	lastReplyMetric = newMetric("gateway_last_reply_seconds", "Time since a vNIC last heard its gateway.", "interface")
-	refusedMetric   = newMetric("refused_vnics", "vNICs that the gateway has lately turned away.", "reason")
-	standbyMetric   = newMetric("standby", "1 while a gateway with no uplink stands by for a better one.", "interface")
-	partedMetric    = newMetric("parted", "1 while a host that a gateway serves cannot reach the other hosts.", "interface")
-	peerMetric      = newMetric("peer", "1 for another gateway that is a peer, 0 for one that is heard and is not.", "interface", "gateway", "guid")
-	lanApartMetric  = newMetric("lan_apart", "1 if this gateway and another both have an uplink, and the LAN does not join them.", "interface", "gateway", "guid")
-	activeMetric    = newMetric("port_active", "1 while the fabric port is active.", "port")
-	adapterMetric   = newMetric("port_statistics_total", "The adapter's own counters for the port.", "port", "name")
+	buildMetric      = newMetric("build_info", "The daemon's role and version.", "role", "version")
+	stateMetric      = newMetric("state", "1 for the state that the interface is in, 0 for the others.", "interface", "state")
+	framesMetric     = newMetric("frames_total", "Ethernet frames sent to or received from the fabric.", "interface", "direction")
+	bytesMetric      = newMetric("bytes_total", "Bytes of Ethernet frames sent to or received from the fabric.", "interface", "direction")
+	relayedMetric    = newMetric("relayed_frames_total", "Frames that went between hosts by way of the gateway.", "interface")
+	dropsMetric      = newMetric("drops_total", "Frames and datagrams that were lost.", "interface", "reason")
+	filteredMetric   = newMetric("filtered_total", "Frames that were rightly not forwarded.", "interface", "reason")
+	membersMetric    = newMetric("members", "vNICs in the table.", "interface")
+	macsMetric       = newMetric("macs", "MAC addresses in the table.", "interface")
+	gatewayMetric    = newMetric("gateway_info", "The network and the gateway that the interface belongs to.", "interface", "network", "gateway")
+	lastReplyMetric  = newMetric("gateway_last_reply_seconds", "Time since a vNIC last heard its gateway.", "interface")
+	refusedMetric    = newMetric("refused_vnics", "vNICs that the gateway has lately turned away.", "reason")
+	standbyMetric    = newMetric("standby", "1 while a gateway with no uplink stands by for a better one.", "interface")
+	partedMetric     = newMetric("parted", "1 while a host that a gateway serves cannot reach the other hosts.", "interface")
+	macLimitedMetric = newMetric("mac_limited", "1 for ten seconds after a new MAC was refused for a limit.", "interface")
+	peerMetric       = newMetric("peer", "1 for another gateway that is a peer, 0 for one that is heard and is not.", "interface", "gateway", "guid")
+	lanApartMetric   = newMetric("lan_apart", "1 if this gateway and another both have an uplink, and the LAN does not join them.", "interface", "gateway", "guid")
+	activeMetric     = newMetric("port_active", "1 while the fabric port is active.", "port")
+	adapterMetric    = newMetric("port_statistics_total", "The adapter's own counters for the port.", "port", "name")
 )
 
 // collector asks the daemon at each scrape, and so costs nothing in between.
@@ -113,6 +117,7 @@ func (s scrape) addInterface(i Interface) {
 	s.add(membersMetric, float64(i.Members), i.Name)
 	s.add(macsMetric, float64(i.MACs), i.Name)
 	s.add(partedMetric, oneIf(i.Parted), i.Name)
+	s.add(macLimitedMetric, oneIf(i.MACLimited), i.Name)
 	if i.Gateways != nil {
 		s.add(standbyMetric, oneIf(i.Standby), i.Name)
 	}

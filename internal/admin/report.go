@@ -34,6 +34,8 @@ type Gateway interface {
 	Hosts() Hosts
 	// Drain hands the members over. Once that has succeeded the gateway exits.
 	Drain(context.Context) error
+	// Flush removes the learned MACs of the members that target names.
+	Flush(target string) ([]Flushed, error)
 }
 
 // Host is what only an agent offers.
@@ -77,6 +79,7 @@ const (
 	ReasonStandby  = "standby"   // another gateway with no uplink serves the hosts
 	ReasonParted   = "parted"    // some hosts cannot reach the rest
 	ReasonLANApart = "lan-apart" // the LAN does not join this gateway to another
+	ReasonMACLimit = "mac-limit" // new MACs are refused
 )
 
 // Note adds a sentence to the detail, unless it is empty. The first note of an interface
@@ -123,6 +126,8 @@ type Interface struct {
 	Gateways []OtherGateway `json:"gateways,omitzero"`
 	// Parted is set while a host that a gateway serves cannot reach the other hosts.
 	Parted bool `json:"parted,omitempty"`
+	// MACLimited is set for ten seconds after a new MAC was refused for a limit.
+	MACLimited bool `json:"mac_limited,omitempty"`
 	// Members and MACs leave out those of the gateway's peers.
 	Members int     `json:"members"`
 	MACs    int     `json:"macs"`
@@ -235,6 +240,27 @@ type Member struct {
 	MACs     int     `json:"macs"`
 	Age      Seconds `json:"age_seconds"`
 	LastSeen Seconds `json:"last_seen_seconds"`
+
+	MACLimited bool `json:"mac_limited,omitempty"`
+	// The rest is as the member's agent has reported it, and nil for one that does not.
+	LinkUp  *bool    `json:"link_up,omitempty"`
+	Traffic *Traffic `json:"traffic,omitempty"`
+	Drops   Counts   `json:"drops,omitempty"`
+	Rates   *Rates   `json:"rates,omitempty"`
+}
+
+// Rates are a member's traffic and drops between its last two reports.
+type Rates struct {
+	ToFabricBits   float64 `json:"to_fabric_bits_per_second"`
+	FromFabricBits float64 `json:"from_fabric_bits_per_second"`
+	Drops          float64 `json:"drops_per_second"`
+}
+
+// Flushed is how many learned MACs a member has lost by a flush.
+type Flushed struct {
+	Host string `json:"host"`
+	VNIC string `json:"vnic"`
+	MACs int    `json:"macs"`
 }
 
 // Refusal is a vNIC that was turned away.

@@ -97,6 +97,7 @@ func grammar[C any, P Config[C]](role Role[C], extra ...kong.Option) *kong.Kong 
 	if role.Name == admin.GatewayRole {
 		options = append(options,
 			kong.DynamicCommand("hosts", "List the vNICs that have joined, and those turned away.", "", &hostsCommand{}),
+			kong.DynamicCommand("flush", "Forget the MACs learned behind a host. Each comes back with its next frame.", "", &flushCommand{}),
 			kong.DynamicCommand("drain", "Hand the hosts over to another gateway, then stop the daemon.", "", &drainCommand{}),
 			kong.DynamicCommand("keygen", "Print a new key for --key-file.", "", &keygenCommand{}))
 	} else {

@@ -39,8 +39,8 @@ func TestTables(t *testing.T) {
 eth1       02:00:00:00:00:01  -     node17  eoib0  23   72   fe80::2:c903:20:abce  assigned  1d01h  gw1
 eth1       52:54:00:00:00:09  100   node17  eoib0  23   72   fe80::2:c903:20:abce  learned   1m01s  gw1
 `)
-	wantEqual(t, command(t, gatewayRole, "hosts", "--admin", socket).stdout, `HOST    VNIC   GUID                LID  MAC                VLANS  MTU   MACS  AGE  LAST SEEN
-node17  eoib0  0x0002c9030020abce  23   02:00:00:00:00:01  all    1500  2     59s  500ms ago
+	wantEqual(t, command(t, gatewayRole, "hosts", "--admin", socket).stdout, `HOST    VNIC   GUID                LID  MAC                VLANS  MTU   MACS  AGE  LAST SEEN  LINK  SENDS  RECEIVES  DROPS
+node17  eoib0  0x0002c9030020abce  23   02:00:00:00:00:01  all    1500  2     59s  500ms ago  -     -      -         -
 
 REFUSED  VNIC  GUID                TRIES  LAST SEEN  REASON
 -        -     0x0000000000000009  3      2s ago     denied: allow it

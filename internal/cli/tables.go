@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"fmt"
 
 	"eoib/internal/display"
 )
@@ -25,15 +26,36 @@ func (c *fdbCommand) Run(ctx context.Context, t *terminal) error {
 	return t.println(display.FDB(entries)...)
 }
 
-type hostsCommand struct{ reportFlags }
+type hostsCommand struct {
+	reportFlags
+	Sort display.Order `enum:"name,link,traffic,drops" default:"name" help:"Order of the vNICs: by name, or those first whose link is down, that are busiest, or that drop most. One of name, link, traffic and drops."`
+}
 
 func (c *hostsCommand) Run(ctx context.Context, t *terminal) error {
 	hosts, err := c.client(t).Hosts(ctx)
 	if err != nil {
 		return err
 	}
+	c.Sort.Apply(hosts.Members)
 	if c.JSON {
 		return printJSON(t, hosts)
 	}
 	return t.println(display.Hosts(hosts)...)
+}
+
+type flushCommand struct {
+	socketFlag
+	Target string `arg:"" name:"host" help:"A host's name, HOST/VNIC, its port's GUID or a vNIC's own MAC, as eoibgw hosts shows them."`
+}
+
+func (c *flushCommand) Run(ctx context.Context, t *terminal) error {
+	flushed, err := c.client(t).Flush(ctx, c.Target)
+	if err != nil {
+		return err
+	}
+	var lines []string
+	for _, f := range flushed {
+		lines = append(lines, fmt.Sprintf("%s/%s: %s flushed", f.Host, f.VNIC, display.Count(f.MACs, "learned MAC")))
+	}
+	return t.println(lines...)
 }

@@ -22,6 +22,8 @@ func logNotice(log *zap.Logger, n ctrlproto.Notice) {
 		log.Info(n.Text, zap.String("gateway", n.Subject))
 	case ctrlproto.GatewayWarning:
 		log.Warn(n.Text, zap.String("gateway", n.Subject))
+	case ctrlproto.MACsLimited:
+		log.Warn("MAC limit reached", zap.String("member", n.Subject), zap.String("why", n.Text))
 	case ctrlproto.Echoed:
 	}
 }

@@ -27,9 +27,14 @@ func FDB(entries []admin.Entry) []string {
 
 // Hosts is the table of a gateway's members, and below it that of its refusals.
 func Hosts(hosts admin.Hosts) []string {
-	rows := [][]string{{"HOST", "VNIC", "GUID", "LID", "MAC", "VLANS", "MTU", "MACS", "AGE", "LAST SEEN"}}
+	rows := [][]string{{"HOST", "VNIC", "GUID", "LID", "MAC", "VLANS", "MTU", "MACS", "AGE", "LAST SEEN", "LINK", "SENDS", "RECEIVES", "DROPS"}}
 	for _, m := range hosts.Members {
-		rows = append(rows, []string{m.Host, m.VNIC, m.GUID, fmt.Sprint(m.LID), m.MAC.String(), m.VLANs, fmt.Sprint(m.MTU), fmt.Sprint(m.MACs), age(m.Age), age(m.LastSeen) + " ago"})
+		macs := fmt.Sprint(m.MACs)
+		if m.MACLimited {
+			macs += " (limit)"
+		}
+		row := []string{m.Host, m.VNIC, m.GUID, fmt.Sprint(m.LID), m.MAC.String(), m.VLANs, fmt.Sprint(m.MTU), macs, age(m.Age), age(m.LastSeen) + " ago"}
+		rows = append(rows, append(row, reported(m)...))
 	}
 	lines := Columns(rows)
 	if len(hosts.Refusals) > 0 {

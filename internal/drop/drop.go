@@ -2,12 +2,15 @@
 // and counts them. docs/operations.md explains each.
 package drop
 
-import "sync/atomic"
+import (
+	"fmt"
+	"sync/atomic"
+)
 
 // Reason is why a frame or a datagram went no further.
 type Reason uint8
 
-// The reasons.
+// The reasons. Agents report them to their gateway by number, so a new one goes at the end.
 const (
 	None Reason = iota
 
@@ -35,7 +38,6 @@ const (
 	UnknownUnicast
 	PortDown
 	LinkDown
-	Stale
 
 	// Frames that found no room, or met a fault.
 	Kernel
@@ -53,10 +55,13 @@ const (
 	ControlStale
 	ControlUnsent
 
-	// The rest is filtering: what any switch rightly keeps back.
+	// Filtering: what any switch rightly keeps back.
 	Echo
 	Local
 	NotBridging
+
+	// Stale frames waited through a pause.
+	Stale
 
 	reasons
 )
@@ -75,7 +80,16 @@ var names = [reasons]string{
 	Echo: "own_echo", Local: "same_port", NotBridging: "not_bridging",
 }
 
-func (r Reason) String() string { return names[r] }
+// String also names a reason that only a later release has.
+func (r Reason) String() string {
+	if r >= reasons {
+		return fmt.Sprint("reason_", uint8(r))
+	}
+	return names[r]
+}
+
+// IsFiltering reports whether the frames were rightly kept back, and so are no loss.
+func (r Reason) IsFiltering() bool { return r >= Echo && r <= NotBridging }
 
 // Counters holds a total for each reason. It is safe for concurrent use.
 type Counters struct{ totals [reasons]atomic.Uint64 }
@@ -87,14 +101,29 @@ func (c *Counters) Add(r Reason, n int) {
 	}
 }
 
-// Totals returns every count by name, with losses and filtering apart.
-func (c *Counters) Totals() (lost, filtered map[string]uint64) {
-	lost, filtered = map[string]uint64{}, map[string]uint64{}
-	for r := None + 1; r < Echo; r++ {
-		lost[r.String()] = c.totals[r].Load()
+// Counts is the totals at one moment, by reason.
+type Counts [reasons]uint64
+
+// Counts returns the present totals.
+func (c *Counters) Counts() (counts Counts) {
+	for r := range counts {
+		counts[r] = c.totals[r].Load()
 	}
-	for r := Echo; r < reasons; r++ {
-		filtered[r.String()] = c.totals[r].Load()
+	return counts
+}
+
+// Totals is Counts().ByName().
+func (c *Counters) Totals() (lost, filtered map[string]uint64) { return c.Counts().ByName() }
+
+// ByName returns every count, with losses and filtering apart.
+func (c Counts) ByName() (lost, filtered map[string]uint64) {
+	lost, filtered = map[string]uint64{}, map[string]uint64{}
+	for r := None + 1; r < reasons; r++ {
+		if r.IsFiltering() {
+			filtered[r.String()] = c[r]
+		} else {
+			lost[r.String()] = c[r]
+		}
 	}
 	return lost, filtered
 }

@@ -95,7 +95,7 @@ type refusal struct {
 // appliesTo reports whether another frame would be refused too. A member that is at its
 // MAC limit is refused any new address.
 func (r *refusal) appliesTo(now time.Duration, key mactable.Key, at *mactable.Member) bool {
-	return now < r.until && r.at == at && (r.key == key || r.reason == drop.MACLimit && key != at.Key())
+	return now < r.until && r.at == at && (r.key == key || r.reason == drop.MACLimit && key.MAC() != at.MAC)
 }
 
 type gatewayForwarder struct {

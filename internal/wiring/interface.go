@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"eoib/ctrlproto"
-	"eoib/internal/admin/describe"
 	"eoib/internal/capture"
 	"eoib/internal/dataplane"
 	"eoib/internal/drop"
@@ -41,6 +40,8 @@ type Interface struct {
 	drops   drop.Counters
 	traffic dataplane.Traffic
 	linkUp  atomic.Bool // as Link last saw it
+
+	outside outsideDrops
 
 	mu      sync.Mutex
 	running *Attachment // nil unless its threads run
@@ -90,6 +91,11 @@ func (i *Interface) setRunning(a *Attachment) {
 	defer i.mu.Unlock()
 	if old := i.running; old != nil {
 		i.drops.Add(drop.FabricOverrun, int(old.Port.Overruns()))
+		if counts := i.outside.counts.Load(); counts != nil {
+			rest := *counts
+			rest[drop.FabricOverrun] = 0
+			i.outside.counts.Store(&rest)
+		}
 	}
 	i.running = a
 }
@@ -116,24 +122,4 @@ func (i *Interface) wakeThreads() {
 	if i.running != nil {
 		i.running.threads.Wake()
 	}
-}
-
-// Facts returns what is known of the interface apart from its role. It may ask the
-// kernel and the adapter's firmware, so do not call it under the role's lock.
-func (i *Interface) Facts() describe.Facts {
-	f := describe.Facts{
-		Network: i.config.Network, Queues: len(i.config.Ethernet.Queues()),
-		Port: i.port.Report(), Traffic: &i.traffic, Kernel: i.config.Ethernet.Drops(),
-	}
-	if f.Port.Device != nil {
-		f.PortCounters = f.Port.Device.Counters()
-	}
-	i.mu.Lock()
-	defer i.mu.Unlock()
-	f.Drops, f.Filtered = i.drops.Totals()
-	if a := i.running; a != nil {
-		f.Groups = a.groups.Status()
-		f.Drops[drop.FabricOverrun.String()] += a.Port.Overruns()
-	}
-	return f
 }

@@ -39,6 +39,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} knows of a host that cannot reach the others; status says why."
 
+      - alert: EoIBMACLimit
+        expr: max_over_time(eoib_mac_limited[2m]) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "New MACs are refused on {{ $labels.interface }} of {{ $labels.instance }}; status names the limit."
+
       # Over 10 drops a second, and over 1% of the traffic.
       - alert: EoIBDropping
         expr: >

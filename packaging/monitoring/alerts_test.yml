@@ -130,3 +130,18 @@ tests:
           - exp_labels: {severity: warning, instance: gw1}
             exp_annotations:
               summary: "gw1 knows of a host that cannot reach the others; status says why."
+
+  - name: one vNIC stays at its MAC limit, and another only touches it
+    interval: 1m
+    input_series:
+      - series: 'eoib_mac_limited{instance="n1",interface="eoib0"}'
+        values: 1x7
+      - series: 'eoib_mac_limited{instance="n1",interface="eoib1"}'
+        values: 0 1 0x5
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: EoIBMACLimit
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: n1, interface: eoib0}
+            exp_annotations:
+              summary: "New MACs are refused on eoib0 of n1; status names the limit."

@@ -124,6 +124,10 @@ local changes = list(function(r, tree)
 	record(operation_names[code] or "Unknown change", operations[code] or all())(r, tree)
 end)
 
+local report = record("Report", all(
+	flags("link_up"), number("to_fabric_frames", 8), number("to_fabric_bytes", 8), number("from_fabric_frames", 8), number("from_fabric_bytes", 8),
+	list(all(number("drop_reason", 1), number("dropped", 8)))))
+
 local kind_names, bodies = variants({
 	{ "solicit", names },
 	{ "advert", all(
@@ -134,13 +138,14 @@ local kind_names, bodies = variants({
 	{ "ack", all(
 		nonce, number("session_qpn", 3), number("sequence", 8), flags("own_mac_only"), number("mtu", 2), number("fabric_mtu", 2),
 		number("access_vlan", 2), number("flood_limit", 4), number("heartbeat_ms", 4), number("refresh_ms", 4),
-		number("expiry_ms", 4), record("Member", member)) },
+		number("expiry_ms", 4), record("Member", member),
+		optional(number("mac_limit", 4), number("refusing", 1, base.DEC, { [0] = "no", "mac-limit", "max-macs" }))) },
 	{ "refusal", all(nonce, number("reason", 1, base.DEC, { "denied", "duplicate", "full", "MTU", "unknown session" }), text("detail")) },
 	{ "update", all(number("sequence", 8), changes) },
 	{ "table-request", all(ticket, number("snapshot", 8), bitmap) },
 	{ "chunk", all(number("snapshot", 8), number("index", 2), number("count", 2), changes) },
 	{ "repair-request", all(ticket, bitmap) },
-	{ "refresh", all(ticket, flags("bridging", "stranded"), endpoint, list(key)) },
+	{ "refresh", all(ticket, flags("bridging", "stranded"), endpoint, list(key), optional(report)) },
 	{ "leave", all(ticket, optional(gateway_id)) },
 	{ "probe", nonce },
 	{ "echo", all(id, nonce, flags("reply")) },
@@ -148,6 +153,7 @@ local kind_names, bodies = variants({
 		flags("declines"), number("their_epoch", 8, base.HEX), number("stamp", 8), number("echoed_stamp", 8), number("session_qpn", 3),
 		number("expiry_ms", 4), number("oldest", 8), number("latest", 8), number("seen_at", 8), list(key)) },
 	{ "doubt", all(gateway_id, number("their_epoch", 8, base.HEX)) },
+	{ "quiet", all(ticket, list(all(key, number("quiet_ms", 2)))) },
 })
 
 local start, kind, signatures = all(number("magic", 1, base.HEX), number("version", 1)), number("kind", 1, base.DEC, kind_names), number("signatures", 1)

@@ -52,6 +52,11 @@ func (g *Gateway) Hosts() admin.Hosts { return g.Joined }
 // Drain implements admin.Gateway.
 func (g *Gateway) Drain(ctx context.Context) error { return g.OnDrain(ctx) }
 
+// Flush implements admin.Gateway.
+func (*Gateway) Flush(target string) ([]admin.Flushed, error) {
+	return []admin.Flushed{{Host: target, VNIC: "eoib0", MACs: 2}}, nil
+}
+
 // Host is an admin.Host whose gateway answers, and whose peer "silent" does not.
 type Host struct{ Daemon }
 

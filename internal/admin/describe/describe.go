@@ -13,21 +13,19 @@ import (
 	"eoib/internal/control"
 	"eoib/internal/dataplane"
 	"eoib/internal/drop"
-	"eoib/internal/ethport"
 	"eoib/internal/ibport"
 	"eoib/mactable"
 )
 
 // Facts is what is known of an interface apart from its role.
 type Facts struct {
-	Network         ctrlproto.Network
-	Queues          int
-	Port            ibport.Report
-	PortCounters    admin.Counts
-	Groups          control.GroupStatus
-	Traffic         *dataplane.Traffic
-	Drops, Filtered admin.Counts
-	Kernel          ethport.Drops
+	Network      ctrlproto.Network
+	Queues       int
+	Port         ibport.Report
+	PortCounters admin.Counts
+	Groups       control.GroupStatus
+	Traffic      *dataplane.Traffic
+	Drops        drop.Counts
 }
 
 // Interface completes what a role says of an interface. The role leaves the state empty
@@ -44,10 +42,7 @@ func Interface(r admin.Interface, f Facts) admin.Interface {
 		r.FabricMTU = wanted.MTU
 		r.Broadcast = &admin.Group{MGID: ib.GID(wanted.MGID), MLID: attached.MLID, Joined: attached.MGID == wanted.MGID}
 	}
-	r.Drops, r.Filtered = f.Drops, f.Filtered
-	r.Drops[drop.Kernel.String()] += f.Kernel.Kernel
-	r.Drops[drop.Oversize.String()] += f.Kernel.Oversize
-	r.Drops[drop.BadOffload.String()] += f.Kernel.Malformed
+	r.Drops, r.Filtered = f.Drops.ByName()
 	t := f.Traffic
 	r.Traffic = admin.Traffic{
 		ToFabricFrames: t.ToFabricFrames.Load(), ToFabricBytes: t.ToFabricBytes.Load(),

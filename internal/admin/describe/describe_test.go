@@ -3,6 +3,7 @@ package describe
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"testing"
 	"time"
@@ -14,7 +15,7 @@ import (
 	"eoib/internal/control"
 	"eoib/internal/dataplane"
 	"eoib/internal/dataplane/policytest"
-	"eoib/internal/ethport"
+	"eoib/internal/drop"
 	"eoib/internal/ibport"
 	"eoib/mactable"
 )
@@ -43,10 +44,18 @@ func TestTroubleWithThePortOrTheGroupsOutranksTheRolesState(t *testing.T) {
 	}
 }
 
-func TestTheKernelsDropsAreAddedToTheDaemons(t *testing.T) {
-	facts := Facts{Traffic: new(dataplane.Traffic), Drops: admin.Counts{"oversize": 1}, Kernel: ethport.Drops{Kernel: 2, Oversize: 4, Malformed: 8}}
-	if got := fmt.Sprint(Interface(admin.Interface{}, facts).Drops); got != "map[bad_offload:8 kernel_queue:2 oversize:5]" {
-		t.Error(got)
+func TestAMembersReportHasTheFieldsOfItsOwnStatus(t *testing.T) {
+	var traffic dataplane.Traffic
+	traffic.ToFabricBytes.Store(1500)
+	traffic.FromFabricFrames.Store(2)
+	drops := drop.Counts{drop.Storm: 3, drop.Stale: 4, drop.Echo: 5}
+	own, report := Interface(admin.Interface{}, Facts{Traffic: &traffic, Drops: drops}), Report(true, &traffic, drops)
+	member := Member(0, ctrlproto.Admitted{Member: policytest.Member("alice", 1), Report: &report})
+	if !*member.LinkUp || *member.Traffic != own.Traffic || !maps.Equal(member.Drops, own.Drops) {
+		t.Errorf("the gateway shows %+v and %v, and the host %+v and %v", member.Traffic, member.Drops, own.Traffic, own.Drops)
+	}
+	if released := Member(0, ctrlproto.Admitted{Member: policytest.Member("bob", 2)}); released.LinkUp != nil || released.Traffic != nil || released.Drops != nil {
+		t.Errorf("a member that reports nothing shows %+v", released)
 	}
 }
 

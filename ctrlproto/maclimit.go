@@ -1,0 +1,164 @@
+package ctrlproto
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"eoib/mactable"
+)
+
+// A member at its limit of MACs gets a new one in place of the one that has been quiet
+// longest. Only the host sees the frames that go directly, so near the limit it tells the
+// gateway which those are.
+const (
+	// giveWayAfter is how long a MAC must have sent nothing.
+	giveWayAfter = 2 * time.Second
+	// maxQuiet MACs are listed every quietEvery, which bounds the rate at which they give way.
+	maxQuiet   = 88
+	quietEvery = 500 * time.Millisecond
+	// quietLasts is how long a list is believed. It is so far below giveWayAfter that a MAC
+	// which keeps talking never seems quiet.
+	quietLasts = 1200 * time.Millisecond
+	// limitedFor is how long a member counts as limited after a MAC was refused.
+	limitedFor = 10 * time.Second
+)
+
+// macLimit is a gateway's state of one member's limit.
+type macLimit struct {
+	quiet    []quietKey // the longest quiet first
+	listed   time.Duration
+	refusing limitCause
+	refused  time.Duration
+}
+
+// limitCause says which limit keeps a member's new MACs out, if any.
+type limitCause uint8
+
+const (
+	memberIsFull limitCause = 1 + iota
+	gatewayIsFull
+)
+
+func (c limitCause) describe(gateway string, limit int) string {
+	switch c {
+	case memberIsFull:
+		return fmt.Sprintf("new MACs are refused, because it has its limit of %d and none is known to be quiet: raise mac-limit on gateway %s", limit, gateway)
+	case gatewayIsFull:
+		return fmt.Sprintf("new MACs are refused, because the table is full: raise --max-macs on gateway %s", gateway)
+	}
+	return ""
+}
+
+// makeRoom reports whether a member may have one more key. Its assigned MAC counts once,
+// in however many VLANs.
+func (g *Gateway) makeRoom(now time.Duration, s *session, key mactable.Key) bool {
+	member := s.seat.Member()
+	isMove := g.Table().Lookup(key).Seat != nil
+	switch {
+	case key == member.Key():
+		return true
+	case key.MAC() != member.MAC && 1+s.seat.Guests() >= s.limit && !g.removeQuiet(now, s):
+		g.refuseMAC(now, s, memberIsFull)
+	case !isMove && !g.makeRoomForEntry(now) && !g.removeQuiet(now, s):
+		g.refuseMAC(now, s, gatewayIsFull)
+	default:
+		return true
+	}
+	return false
+}
+
+// removeQuiet removes the member's longest-quiet guest, if one has been quiet for long enough.
+func (g *Gateway) removeQuiet(now time.Duration, s *session) bool {
+	l := &s.macs
+	for len(l.quiet) > 0 && now-l.listed < quietLasts && now-l.listed+l.quiet[0].quietFor >= giveWayAfter {
+		key := l.quiet[0].key
+		l.quiet = l.quiet[1:]
+		if e := g.Table().Lookup(key); e.Seat == s.seat && key.MAC() != s.seat.Member().MAC && now-e.Seen() >= giveWayAfter {
+			// It lingers, in case it has begun to send since the list was made.
+			g.record(now, change{operation: removeEntry, key: key, lingers: true})
+			return true
+		}
+	}
+	return false
+}
+
+func (g *Gateway) refuseMAC(now time.Duration, s *session, cause limitCause) {
+	s.macs.refused = now
+	if s.macs.refusing != cause {
+		s.macs.refusing = cause
+		g.notice(Notice{Kind: MACsLimited, Subject: title(s.seat.Member()), Text: cause.describe(g.config.Name, s.limit)})
+		if s.join.acceptsPeers {
+			g.acknowledge(s)
+		}
+	}
+}
+
+// MACsLimited says which members have had a new MAC refused in the last ten seconds, or is empty.
+func (g *Gateway) MACsLimited() string {
+	first, count := "", 0
+	for s := range g.eachSession {
+		if s.macs.refusing != 0 {
+			m := s.seat.Member()
+			first = cmp.Or(first, fmt.Sprintf("on %s/%s %s", m.Host, m.VNIC, s.macs.refusing.describe(g.config.Name, s.limit)))
+			count++
+		}
+	}
+	if count > 1 {
+		return fmt.Sprintf("%s; so too on %d more vNICs", first, count-1)
+	}
+	return first
+}
+
+// MACsLimited says why the gateway has refused a new MAC of this host's in the last ten
+// seconds, or is empty.
+func (h *Host) MACsLimited() string {
+	if s := h.session; s != nil {
+		return s.ack.refusing.describe(s.gateway.advert.name, s.ack.macLimit)
+	}
+	return ""
+}
+
+// nextQuietList is when the host next lists its quiet guests. It does so only near its limit.
+func (s *hostSession) nextQuietList() time.Duration {
+	own := s.replica.table.Seat(s.ticket.member)
+	if s.ack.macLimit == 0 || own == nil || own.Guests() == 0 || own.Guests()+maxQuiet < s.ack.macLimit && s.ack.refusing == 0 {
+		return never
+	}
+	return s.quietListed + quietEvery
+}
+
+func (h *Host) listQuiet(now time.Duration) {
+	s, own := h.session, h.table.Seat(h.self)
+	m := &quiet{ticket: s.ticket}
+	for _, key := range own.Keys() {
+		if quietFor := now - h.table.Lookup(key).Seen() - touchEvery; key.MAC() != own.Member().MAC && quietFor >= giveWayAfter-quietLasts {
+			m.keys = append(m.keys, quietKey{key, quietFor})
+		}
+	}
+	slices.SortFunc(m.keys, func(a, b quietKey) int { return cmp.Or(cmp.Compare(b.quietFor, a.quietFor), cmp.Compare(a.key, b.key)) })
+	m.keys = m.keys[:min(len(m.keys), maxQuiet)]
+	if len(m.keys) > 0 || s.listedAny { // an empty list takes back the last one
+		h.tell(s, m)
+	}
+	s.quietListed, s.listedAny = now, len(m.keys) > 0
+}
+
+// Flush removes a member's entries but for the one that it has from the start, and returns
+// how many those were. Each comes back with its next frame.
+func (g *Gateway) Flush(now time.Duration, id mactable.MemberID) (removed int) {
+	s := g.sessions[id]
+	if s == nil {
+		return 0
+	}
+	for _, key := range slices.Clone(s.seat.Keys()) {
+		if key != s.seat.Member().Key() {
+			g.record(now, change{operation: removeEntry, key: key, lingers: g.config.Cooperative})
+			removed++
+		}
+	}
+	s.macs = macLimit{}
+	g.reconcile(now)
+	return removed
+}
