@@ -14,21 +14,21 @@ import (
 
 // Config is a gateway's settings. Start from DefaultConfig.
 type Config struct {
-	Uplink    string             `toml:"uplink" placeholder:"IFACE" help:"Existing interface to bridge to, through a promiscuous packet socket."`
-	TAP       string             `toml:"tap" name:"tap" placeholder:"NAME" help:"TAP to make or adopt as the uplink, for a bridge of yours."`
+	Uplink    string             `toml:"uplink" placeholder:"IFACE" help:"Ethernet interface that faces the LAN. The gateway makes it promiscuous. If it is a port of a bridge, use --tap."`
+	TAP       string             `toml:"tap" name:"tap" placeholder:"NAME" help:"Reach the LAN through a TAP interface of this name, for you to add to a bridge. It is made if it does not exist."`
 	NoUplink  bool               `toml:"no-uplink" name:"no-uplink" help:"Have no Ethernet side: the hosts form a network of their own. Run two or three such gateways; one serves, and the others stand by."`
 	WatchLink string             `toml:"watch-link" name:"watch-link" placeholder:"IFACE" help:"With --tap: the uplink counts as up only while this interface is up and has carrier."`
 	Name      string             `toml:"name" placeholder:"NAME" help:"Name of this gateway. Default: the host name."`
-	Priority  ctrlproto.Priority `toml:"priority" placeholder:"P" help:"Hosts pick the highest, and spread among equals. Default: 100."`
-	Allow     []Allow            `toml:"allow" placeholder:"any|GUID" help:"Admit this port, or any. Default: nobody, or with a key and no [[host]] whoever holds it."`
+	Priority  ctrlproto.Priority `toml:"priority" placeholder:"N" help:"Hosts use the gateway of highest priority whose uplink is up, and spread among equals. Default: 100."`
+	Allow     []Allow            `toml:"allow" placeholder:"any|GUID" help:"Admit the host with this port GUID, as ibstat prints it, or any host. May repeat. If no host is listed, here or as a [[host]], whoever holds the key is admitted; with no key, nobody is."`
 	Deny      []Port             `toml:"deny" placeholder:"GUID" help:"Never admit this port, whatever --allow, [[host]] or the key says. A reload cuts it off at once, from other hosts too. May repeat."`
 	Peers     []Peer             `toml:"peer" name:"peer" placeholder:"GUID|any|none" help:"Also trust the gateway on this port, so that the hosts of both talk directly; or any, or none. Default: gateways whose port would be admitted as a host with every VLAN and any MAC."`
-	FabricMTU ib.MTU             `toml:"fabric-mtu" name:"fabric-mtu" placeholder:"N" help:"Largest datagram: 1024, 2048 or 4096. Default: the smaller of 2048 and the port's."`
-	MaxVNICs  int                `toml:"max-vnics" name:"max-vnics" placeholder:"N" help:"Most vNICs to admit. Default: 4096."`
-	MaxMACs   int                `toml:"max-macs" name:"max-macs" placeholder:"N" help:"Most MACs to learn. Default: 65536."`
-	Heartbeat settings.Duration  `toml:"heartbeat" placeholder:"TIME" help:"Time between heartbeats; hosts give up after four. Default: 250ms."`
-	Refresh   settings.Duration  `toml:"refresh" placeholder:"TIME" help:"Time between a host's refreshes. Default: 1s."`
-	Expiry    settings.Duration  `toml:"expiry" placeholder:"TIME" help:"Silence after which a vNIC is removed. Default: 5s."`
+	FabricMTU ib.MTU             `toml:"fabric-mtu" name:"fabric-mtu" placeholder:"BYTES" help:"Largest InfiniBand datagram: 1024, 2048 or 4096. Every host's port must carry it; longer frames are sent in pieces. Default: 2048, or the port's MTU if that is less."`
+	MaxVNICs  int                `toml:"max-vnics" name:"max-vnics" placeholder:"N" help:"Most vNICs (the hosts' Ethernet interfaces) to admit. Default: 4096."`
+	MaxMACs   int                `toml:"max-macs" name:"max-macs" placeholder:"N" help:"Most MAC addresses to learn, from all hosts together. Default: 65536."`
+	Heartbeat settings.Duration  `toml:"heartbeat" placeholder:"TIME" help:"How often the gateway tells its hosts that it is alive. A host that misses four heartbeats looks for another gateway. Default: 250ms."`
+	Refresh   settings.Duration  `toml:"refresh" placeholder:"TIME" help:"How often each host tells the gateway that it is alive. Default: 1s."`
+	Expiry    settings.Duration  `toml:"expiry" placeholder:"TIME" help:"Remove a vNIC that has not been heard for this long. At least twice --heartbeat and twice --refresh. Default: 5s."`
 
 	settings.Common `embed:""`
 
@@ -93,11 +93,15 @@ func (c *Config) Check() error {
 	}
 	t := c.timers()
 	for _, timer := range []struct {
-		key          string
+		key, why     string
 		value, least time.Duration
-	}{{"heartbeat", t.Heartbeat, ctrlproto.MinTimer}, {"refresh", t.Refresh, ctrlproto.MinTimer}, {"expiry", t.Expiry, 2 * max(t.Refresh, t.Heartbeat)}} {
+	}{
+		{"heartbeat", "", t.Heartbeat, ctrlproto.MinTimer},
+		{"refresh", "", t.Refresh, ctrlproto.MinTimer},
+		{"expiry", ": it must be at least twice heartbeat and twice refresh", t.Expiry, 2 * max(t.Refresh, t.Heartbeat)},
+	} {
 		if timer.value < timer.least || timer.value > ctrlproto.MaxTimer {
-			return fault(timer.key, fmt.Errorf("%v is not from %v to %v", timer.value, timer.least, ctrlproto.MaxTimer))
+			return fault(timer.key, fmt.Errorf("%v is not from %v to %v%s", timer.value, timer.least, ctrlproto.MaxTimer, timer.why))
 		}
 	}
 	_, err := c.policy()

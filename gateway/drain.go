@@ -63,7 +63,7 @@ func (d *daemon) handOver(ctx context.Context, patience time.Duration) error {
 		case members == stranded:
 			return fmt.Errorf("there is no other gateway to go to for %d of the vNICs", members)
 		case ctx.Err() != nil:
-			return fmt.Errorf("the time ran out for %d of the vNICs to leave", members)
+			return fmt.Errorf("%d of the vNICs did not move to another gateway in time", members)
 		}
 		time.Sleep(drainPoll)
 	}

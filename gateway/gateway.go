@@ -124,7 +124,7 @@ func (d *daemon) watch(stop, life context.Context) {
 			d.oneDrain.Lock()
 			defer d.oneDrain.Unlock()
 			if err := d.handOver(life, stopHeartbeats*time.Duration(d.config.Heartbeat)); err != nil {
-				d.config.Log.Warn("stopping all the same", zap.Error(err))
+				d.config.Log.Warn("stopping, though not every host has moved to another gateway", zap.Error(err))
 			}
 			return
 		case <-d.uplink.Changed():

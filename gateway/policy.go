@@ -48,19 +48,19 @@ func (a *Allow) UnmarshalText(text []byte) error {
 // Rules limit what a vNIC may do. A nil field is inherited.
 type Rules struct {
 	// AccessVLAN makes an access port, and VLANs a trunk. At most one is set.
-	AccessVLAN *eth.VLAN            `toml:"access-vlan"`
-	VLANs      *eth.VLANSet         `toml:"vlans"`
-	MACLimit   *int                 `toml:"mac-limit"`
-	OtherMACs  *bool                `toml:"other-macs"`
-	FloodLimit *ctrlproto.FrameRate `toml:"flood-limit"`
+	AccessVLAN *eth.VLAN            `toml:"access-vlan" help:"Make the vNIC an access port: it sends and receives untagged frames, which are in this VLAN (1 to 4094) everywhere else. Not together with vlans."`
+	VLANs      *eth.VLANSet         `toml:"vlans" help:"Make the vNIC a trunk of these VLANs: a list of numbers, ranges such as 200-299, and the words untagged and all. Default: all."`
+	MACLimit   *int                 `toml:"mac-limit" help:"Most MAC addresses that the vNIC may use at once, its own included. A MAC counts once in each VLAN. Default: 1024."`
+	OtherMACs  *bool                `toml:"other-macs" help:"Whether the vNIC may send from MACs other than its own, as it must for virtual machines and containers. Default: true."`
+	FloodLimit *ctrlproto.FrameRate `toml:"flood-limit" help:"Most frames a second that the vNIC may send to everybody: broadcast, multicast, and unicast to unknown MACs. 0 is no limit. Default: 10000."`
 }
 
 // Host admits a port, or one of its vNICs, under rules of its own.
 type Host struct {
-	Port Port    `toml:"guid"`
-	VNIC string  `toml:"vnic"`
-	Name string  `toml:"name"`
-	MAC  eth.MAC `toml:"mac"`
+	Port Port    `toml:"guid" help:"The GUID of the host's port. Required."`
+	VNIC string  `toml:"vnic" help:"Apply the entry only to the port's vNIC of this name. It wins over an entry for the whole port."`
+	Name string  `toml:"name" help:"Show the host under this name, in place of the one that it gives itself."`
+	MAC  eth.MAC `toml:"mac" help:"Give the vNIC this MAC, which nobody else may then use. On a port with several vNICs, set vnic too."`
 	Rules
 }
 
@@ -93,7 +93,7 @@ func (r Rules) applyTo(g ctrlproto.Grant) (_ ctrlproto.Grant, key string, err er
 func (h *Host) grant(defaults ctrlproto.Grant) (g ctrlproto.Grant, key string, err error) {
 	switch {
 	case h.Port.GUID == 0:
-		return g, "guid", errors.New("a host needs its port's GUID, which eoibgw hosts shows once it has been refused")
+		return g, "guid", errors.New("a host needs its port's GUID: ibstat shows it on the host, and eoibgw hosts once the host has tried to join")
 	case h.Name != "" && settings.CheckName(h.Name) != nil:
 		return g, "name", settings.CheckName(h.Name)
 	case h.VNIC != "" && ifname.CheckForm(h.VNIC) != nil:
@@ -114,7 +114,7 @@ func (c *Config) policy() (ctrlproto.Policy, error) {
 		subject := ctrlproto.Subject{Port: host.Port.GUID, VNIC: host.VNIC}
 		grant, key, err := host.grant(defaults)
 		if _, twice := policy.Grants[subject]; twice {
-			key, err = "guid", fmt.Errorf("%s clashes with an earlier host: merge them, or give each its vnic", subject.Port)
+			key, err = "guid", fmt.Errorf("%s clashes with an earlier host: merge the two entries, or set a different vnic in each", subject.Port)
 		}
 		if other, twice := pinned[host.MAC]; twice && host.MAC.IsStation() {
 			key, err = "mac", fmt.Errorf("%s clashes with the MAC of host %s", host.MAC, other)

@@ -27,7 +27,7 @@ func (s uplinkState) isUp() bool { return s.trouble == "" && !s.none }
 func (d *daemon) uplinkName() string { return cmp.Or(d.config.Uplink, d.config.TAP, "none") }
 
 func openUplink(c *Config) (ethport.Port, error) {
-	config := ethport.Config{Queues: c.Queues, Offload: c.Offload, Persist: c.Persist, Warn: func(err error) { c.Log.Warn("uplink", zap.Error(err)) }}
+	config := ethport.Config{Queues: c.Queues, Offload: c.Offload, Persist: c.Persist, Warn: func(err error) { c.Log.Warn("trouble with the uplink", zap.Error(err)) }}
 	if c.NoUplink {
 		return ethport.None(c.Queues), nil
 	}

@@ -28,21 +28,21 @@ import (
 
 // Common is the settings of both roles. Start from Default.
 type Common struct {
-	Fabric     Fabric            `toml:"fabric" placeholder:"F" help:"Port to use: DEVICE[:PORT] or sim:DIR[,node=NAME][,mtu=N]. Default: the one active port."`
-	Network    ctrlproto.Network `toml:"network" placeholder:"N" help:"Name of the network within the partition. Default: default."`
-	MTU        eth.MTU           `toml:"mtu" name:"mtu" placeholder:"N" help:"Ethernet MTU, up to 9000. Default: the uplink's on a gateway, the network's on a host."`
-	KeyFile    string            `toml:"key-file" placeholder:"FILE" help:"File with the network's key, or two keys during a rotation."`
-	PKey       ib.PKey           `toml:"pkey" name:"pkey" placeholder:"K" help:"Partition, in hex. Default: 0xffff."`
-	SL         *ib.SL            `toml:"sl" name:"sl" placeholder:"N" help:"Service level. Default: what the subnet administrator gives each path."`
-	PrioritySL []ib.SL           `toml:"priority-sl" name:"priority-sl" placeholder:"SL" help:"Eight service levels, for unicast of 802.1p priority 0 to 7."`
-	GIDIndex   *uint8            `toml:"gid-index" name:"gid-index" placeholder:"N" help:"Entry of the port's GID table. Default: on InfiniBand the first, on RoCE the v2 one for IPv4."`
-	Queues     int               `toml:"queues" placeholder:"N" help:"Forwarding threads, up to 16. Default: half the CPUs, at most 4."`
-	Offload    bool              `toml:"offload" help:"Use segmentation and checksum offloads on a TAP. Default: true."`
+	Fabric     Fabric            `toml:"fabric" placeholder:"PORT" help:"InfiniBand or RoCE port to use, as DEVICE[:PORT], such as mlx5_0:1. Or sim:DIR[,node=NAME][,mtu=N] for a fabric simulated in a directory. Default: the only active port."`
+	Network    ctrlproto.Network `toml:"network" placeholder:"NAME" help:"Name of the network. Hosts see only gateways with the same name and partition. Default: the name default."`
+	MTU        eth.MTU           `toml:"mtu" name:"mtu" placeholder:"BYTES" help:"Ethernet MTU, 576 to 9000. Default: on a gateway its uplink's, and on a host its gateway's."`
+	KeyFile    string            `toml:"key-file" placeholder:"FILE" help:"File with the key that gateways and hosts must share, from eoibgw keygen. It may hold two while you change keys. Default: no key."`
+	PKey       ib.PKey           `toml:"pkey" name:"pkey" placeholder:"HEX" help:"InfiniBand partition key (P_Key), such as 0x8001. Default: 0xffff."`
+	SL         *ib.SL            `toml:"sl" name:"sl" placeholder:"N" help:"InfiniBand service level to send with, 0 to 15. Default: the one that the subnet manager gives each path."`
+	PrioritySL []ib.SL           `toml:"priority-sl" name:"priority-sl" placeholder:"SL" help:"Service levels for unicast frames, by the priority in their VLAN tag: eight, for priorities 0 to 7, such as 0,0,0,0,1,1,2,2."`
+	GIDIndex   *uint8            `toml:"gid-index" name:"gid-index" placeholder:"N" help:"Which of the port's addresses (GIDs) to use, as ibv_devinfo -v numbers them. Default: on InfiniBand the first; on RoCE a v2 entry, for IPv4 if there is one."`
+	Queues     int               `toml:"queues" placeholder:"N" help:"Forwarding threads for each interface, up to 16. Default: half the CPUs, at most 4."`
+	Offload    bool              `toml:"offload" help:"Use segmentation and checksum offloads on TAP interfaces. --offload=false turns them off, which is much slower. Default: true."`
 	Persist    bool              `toml:"persist" help:"Leave a TAP that the daemon made in place when it ends, so that its addresses, bridge and macvlans survive a restart."`
-	BusyPoll   Duration          `toml:"busy-poll" placeholder:"TIME" help:"Keep polling this long after the last frame, trading CPU for latency. Default: 0s."`
-	CPUs       []uint16          `toml:"cpus" name:"cpus" placeholder:"CPU" help:"Pin the forwarding threads to these CPUs, in turn."`
-	Admin      string            `toml:"admin" placeholder:"SOCKET" help:"Socket for status and the other commands. Default: one under /run/eoib."`
-	Metrics    string            `toml:"metrics" placeholder:"ADDR" help:"Serve /metrics and /healthz on this address, such as 127.0.0.1:9754. Default: off."`
+	BusyPoll   Duration          `toml:"busy-poll" placeholder:"TIME" help:"Keep polling for this long after the last frame, such as 50us. It lowers latency, and costs CPU. Default: 0s."`
+	CPUs       []uint16          `toml:"cpus" name:"cpus" placeholder:"CPU" help:"Pin the first forwarding thread to the first of these CPUs, and so on, such as 2,3. Default: no pinning."`
+	Admin      string            `toml:"admin" placeholder:"SOCKET" help:"Unix socket on which to answer status and the other commands. Default: /run/eoib/eoibgw.sock or /run/eoib/eoibhost.sock."`
+	Metrics    string            `toml:"metrics" placeholder:"ADDR" help:"Serve Prometheus /metrics and /healthz over HTTP on this address, such as 127.0.0.1:9754. Default: off."`
 
 	Log *zap.Logger `toml:"-" kong:"-"`
 }
@@ -80,7 +80,7 @@ func (c *Common) Check() error {
 	case c.MTU != 0 && (c.MTU < eth.MinMTU || c.MTU > eth.MaxMTU):
 		return fault("mtu", fmt.Errorf("%d is not from %d to %d", c.MTU, eth.MinMTU, eth.MaxMTU))
 	case c.PKey.Partition() == 0:
-		return fault("pkey", fmt.Errorf("%s names no partition", c.PKey))
+		return fault("pkey", fmt.Errorf("%s names no partition: use 0x0001 to 0x7fff, or 0x8001 to 0xffff", c.PKey))
 	case c.SL != nil && *c.SL > ib.MaxSL:
 		return fault("sl", fmt.Errorf("%d is not from 0 to %d", *c.SL, ib.MaxSL))
 	case len(c.PrioritySL) != 0 && len(c.PrioritySL) != eth.Priorities:

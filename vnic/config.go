@@ -14,14 +14,14 @@ import (
 
 // Config is an agent's settings. Start from DefaultConfig.
 type Config struct {
-	VNICs    []Spec            `toml:"name" name:"name" sep:"none" placeholder:"eoib0[@F]" help:"A vNIC to make or adopt; @F puts it on another port. May repeat. Default: eoib0."`
-	MACs     []eth.MAC         `toml:"mac" name:"mac" placeholder:"MAC" help:"Ask for this MAC. May repeat, for the vNICs in turn. Default: one that the gateway assigns."`
-	Hostname string            `toml:"hostname" placeholder:"NAME" help:"Name to give the gateway. Default: the host name."`
-	Ageing   settings.Duration `toml:"ageing" placeholder:"TIME" help:"Withdraw a guest's MAC after it was quiet this long. Default: 5m."`
+	VNICs    []Spec            `toml:"name" name:"name" sep:"none" placeholder:"NAME[@PORT]" help:"Name of a vNIC: the Ethernet interface to make, or an existing TAP to use. With @PORT, as in eoib1@mlx5_1:1, it uses that port in place of --fabric. May repeat. Default: eoib0."`
+	MACs     []eth.MAC         `toml:"mac" name:"mac" placeholder:"MAC" help:"MAC address to ask the gateway for. May repeat: the first is for the first --name, and so on. Default: a stable one, derived from the port's GUID."`
+	Hostname string            `toml:"hostname" placeholder:"NAME" help:"Name under which the hosts and fdb commands show this host. Default: the machine's host name."`
+	Ageing   settings.Duration `toml:"ageing" placeholder:"TIME" help:"Forget the MAC of a virtual machine or container behind a vNIC once it has sent nothing for this long. Default: 5m."`
 
 	ReadyTimeout settings.Duration `toml:"ready-timeout" placeholder:"TIME" help:"Under systemd, how long the boot may wait for every vNIC to have its MAC and carrier. Default: 30s."`
 
-	CarrierFollowsGateway bool `toml:"carrier-follows-gateway" help:"Drop carrier while the gateway is lost or has no uplink, so that a bond fails over."`
+	CarrierFollowsGateway bool `toml:"carrier-follows-gateway" help:"Turn a vNIC's carrier off while its gateway is lost or cannot reach the LAN, so that a bond fails over."`
 
 	settings.Common `embed:""`
 
@@ -70,7 +70,7 @@ func (c *Config) Check() error {
 	case len(c.VNICs) < 1 || len(c.VNICs) > maxVNICs:
 		return &settings.Error{Key: "name", Err: fmt.Errorf("there are %d vNICs; want 1 to %d", len(c.VNICs), maxVNICs)}
 	case len(c.MACs) > len(c.VNICs):
-		return &settings.Error{Key: "mac", Err: fmt.Errorf("there are %d MACs for %d vNICs", len(c.MACs), len(c.VNICs))}
+		return &settings.Error{Key: "mac", Err: fmt.Errorf("there are %d MACs for %d vNICs: give at most one for each name", len(c.MACs), len(c.VNICs))}
 	case time.Duration(c.Ageing) < time.Second:
 		return &settings.Error{Key: "ageing", Err: errors.New("it must be at least 1s")}
 	case c.ReadyTimeout < 0:

@@ -90,7 +90,7 @@ func (a *agent) open(spec nicSettings, keys []ctrlproto.Key) (*nic, error) {
 	}
 	var err error
 	n.tap, err = ethport.OpenTAP(spec.Name, ethport.Config{
-		Queues: common.Queues, Offload: common.Offload, Persist: common.Persist, Warn: func(err error) { n.log.Warn("TAP", zap.Error(err)) },
+		Queues: common.Queues, Offload: common.Offload, Persist: common.Persist, Warn: func(err error) { n.log.Warn("trouble with the interface", zap.Error(err)) },
 	})
 	if err != nil {
 		return nil, err

@@ -16,8 +16,8 @@ import (
 
 type captureCommand struct {
 	socketFlag
-	Write string `short:"w" placeholder:"FILE|-" help:"Write pcap for Wireshark to this file, or to standard output. Default: print a line a packet."`
-	Count uint32 `short:"c" placeholder:"COUNT" help:"Stop after this many packets. Default: when interrupted."`
+	Write string `short:"w" placeholder:"FILE|-" help:"Save the packets for Wireshark (pcap) in this file, or with - on standard output. Default: print one line for each."`
+	Count uint32 `short:"c" placeholder:"COUNT" help:"Stop after this many packets. Default: go on until interrupted."`
 
 	Host    *string `placeholder:"HOST" help:"Only packets from or to this host: its name, HOST/VNIC, its port GUID, or the word gateway."`
 	MAC     eth.MAC `name:"mac" xor:"kind" placeholder:"MAC" help:"Only Ethernet frames from or to this MAC address."`
@@ -26,7 +26,7 @@ type captureCommand struct {
 
 func (c *captureCommand) Run(ctx context.Context, t *terminal) error {
 	if c.Write == "-" && isTerminal(t.stdout) {
-		return errors.New("pcap is not for a terminal: pipe it, as into tshark -r -, or leave out -w")
+		return errors.New("-w - writes binary data, which is not for a terminal: pipe it to a program such as tshark -r -, or leave out -w")
 	}
 	filter := admin.CaptureFilter{MAC: c.MAC, Control: c.Control}
 	if c.Host != nil {
@@ -41,7 +41,7 @@ func (c *captureCommand) Run(ctx context.Context, t *terminal) error {
 	}
 	defer stream.Close() //nolint:errcheck // it was only read
 	if err := c.save(t, stream); errors.Is(err, io.ErrUnexpectedEOF) {
-		return errors.New("the capture was cut short: the daemon has gone")
+		return errors.New("the capture was cut short: the daemon has stopped")
 	} else if err != nil {
 		return err
 	}

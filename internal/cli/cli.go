@@ -36,7 +36,7 @@ type Role[C any] struct {
 
 var summaries = map[string]string{
 	admin.GatewayRole: "Gateway between an Ethernet LAN and hosts on an InfiniBand fabric.",
-	admin.HostRole:    "Ethernet interfaces for a host on an InfiniBand fabric.",
+	admin.HostRole:    "Ethernet interfaces (vNICs) for a host on an InfiniBand fabric.",
 }
 
 const (
@@ -92,20 +92,20 @@ func grammar[C any, P Config[C]](role Role[C], extra ...kong.Option) *kong.Kong 
 		kong.Name(role.Name), kong.Description(summaries[role.Name]), kong.ConfigureHelp(kong.HelpOptions{Compact: true}),
 		kong.DynamicCommand("run", "Run the daemon in the foreground.", "", newRunCommand[C, P](role)),
 		kong.DynamicCommand("status", "Show whether the daemon is working, and if not why.", "", &statusCommand{}),
-		kong.DynamicCommand("fdb", "List the MAC addresses on the fabric, and where each is.", "", &fdbCommand{}),
+		kong.DynamicCommand("fdb", "List the MAC addresses on the fabric, and which host has each.", "", &fdbCommand{}),
 	}
 	if role.Name == admin.GatewayRole {
 		options = append(options,
-			kong.DynamicCommand("hosts", "List the vNICs that have joined, and those turned away.", "", &hostsCommand{}),
+			kong.DynamicCommand("hosts", "List the hosts' interfaces (vNICs) that have joined or were refused.", "", &hostsCommand{}),
 			kong.DynamicCommand("flush", "Forget the MACs learned behind a host. Each comes back with its next frame.", "", &flushCommand{}),
 			kong.DynamicCommand("drain", "Hand the hosts over to another gateway, then stop the daemon.", "", &drainCommand{}),
 			kong.DynamicCommand("keygen", "Print a new key for --key-file.", "", &keygenCommand{}))
 	} else {
-		options = append(options, kong.DynamicCommand("ping", "Test the fabric to the gateway or a peer, without IP.", "", &pingCommand{}))
+		options = append(options, kong.DynamicCommand("ping", "Test the way to the gateway or another host, without IP.", "", &pingCommand{}))
 	}
 	options = append(options,
 		kong.DynamicCommand("capture", "Show or save the daemon's InfiniBand packets.", "", &captureCommand{}),
-		kong.DynamicCommand("doctor", "Check the port and the machine, with a cure for each failure.", "", &doctorCommand{}),
+		kong.DynamicCommand("doctor", "Check this machine and its port, and say how to fix what is wrong.", "", &doctorCommand{}),
 		kong.DynamicCommand("check-config", "Check a config file and its key file.", "", &checkConfigCommand[C, P]{role: role}),
 		kong.DynamicCommand("version", "Print the version.", "", &versionCommand{}))
 	return kong.Must(&globalFlags{}, append(options, extra...)...)
@@ -132,7 +132,7 @@ func (keygenCommand) Run(t *terminal) error { return t.println(settings.NewKey()
 
 // socketFlag is the flag of each command that talks to a running daemon.
 type socketFlag struct {
-	Admin string `placeholder:"SOCKET" help:"The daemon's socket. Default: the one under /run/eoib."`
+	Admin string `placeholder:"SOCKET" help:"Socket of the running daemon, if it was started with --admin. Default: /run/eoib/eoibgw.sock or /run/eoib/eoibhost.sock."`
 }
 
 func (r socketFlag) client(t *terminal) *admin.Client { return admin.NewClient(t.role, r.Admin) }

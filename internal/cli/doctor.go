@@ -13,10 +13,10 @@ import (
 )
 
 type doctorCommand struct {
-	Fabric   settings.Fabric `placeholder:"F" help:"Port to check, as for run. Default: the one active port."`
-	PKey     ib.PKey         `name:"pkey" default:"0xffff" placeholder:"K" help:"Partition to check, in hex. Default: 0xffff."`
-	GIDIndex *uint8          `name:"gid-index" placeholder:"N" help:"Entry of the port's GID table, as for run."`
-	JSON     bool            `name:"json" help:"Print JSON."`
+	Fabric   settings.Fabric `placeholder:"PORT" help:"Port to check, as DEVICE[:PORT], such as mlx5_0:1, or sim:DIR. Default: the only active port."`
+	PKey     ib.PKey         `name:"pkey" default:"0xffff" placeholder:"HEX" help:"InfiniBand partition key (P_Key) to check. Default: 0xffff."`
+	GIDIndex *uint8          `name:"gid-index" placeholder:"N" help:"Which of the port's addresses (GIDs) to check. Default: the one that run would use."`
+	JSON     bool            `name:"json" help:"Print JSON, with every check."`
 }
 
 func (c *doctorCommand) Run(ctx context.Context, t *terminal) error {

@@ -13,9 +13,9 @@ import (
 
 type pingCommand struct {
 	socketFlag
-	Target   string            `arg:"" placeholder:"TARGET" help:"The word gateway, a gateway's or a host's name, HOST/VNIC, a MAC or a port GUID."`
-	Count    uint              `short:"c" default:"3" placeholder:"COUNT" help:"Echoes to send; 0 means until interrupted. Default: 3."`
-	Interval settings.Duration `short:"i" default:"1s" placeholder:"TIME" help:"Time between echoes. Default: 1s."`
+	Target   string            `arg:"" placeholder:"TARGET" help:"Whom to ping: the word gateway, the name of a gateway or a host, HOST/VNIC, a MAC or a port GUID."`
+	Count    uint              `short:"c" default:"3" placeholder:"COUNT" help:"Requests to send; 0 means until interrupted. Default: 3."`
+	Interval settings.Duration `short:"i" default:"1s" placeholder:"TIME" help:"Time between requests. Default: 1s."`
 	Timeout  settings.Duration `short:"W" default:"1s" placeholder:"TIME" help:"Time to wait for each reply. Default: 1s."`
 }
 
@@ -46,7 +46,7 @@ func (c *pingCommand) Run(ctx context.Context, t *terminal) error {
 	}
 	summary := fmt.Sprintf("%d sent, %d received", sent, trips.count)
 	if trips.count == 0 {
-		return errors.New(summary + ": check the target's status, and its port with doctor")
+		return errors.New(summary + ": on the target, run status and doctor")
 	}
 	return t.println(fmt.Sprintf("%s; min/avg/max %.3f/%.3f/%.3f ms", summary, trips.least*1e3, trips.sum/admin.Seconds(trips.count)*1e3, trips.most*1e3))
 }

@@ -24,8 +24,8 @@ const (
 
 // Options is the log's flags and config keys.
 type Options struct {
-	Format Format `toml:"log-format" name:"log-format" placeholder:"text|json" help:"Form of the log on standard error. Default: text."`
-	Level  Level  `toml:"log-level" name:"log-level" placeholder:"LEVEL" help:"Least to log: debug, info, warn or error. Default: info."`
+	Format Format `toml:"log-format" name:"log-format" placeholder:"text|json" help:"Format of the log, which goes to standard error. Default: text."`
+	Level  Level  `toml:"log-level" name:"log-level" placeholder:"LEVEL" help:"Log only messages at least this severe: debug, info, warn or error. Default: info."`
 }
 
 // Default returns the options of a daemon that is told nothing.

@@ -69,10 +69,10 @@ func holds(capability uint) bool {
 func privileges() (string, error) {
 	var missing []string
 	if !holds(unix.CAP_NET_ADMIN) {
-		missing = append(missing, "CAP_NET_ADMIN (for interfaces)")
+		missing = append(missing, "CAP_NET_ADMIN (to make interfaces)")
 	}
 	if !holds(unix.CAP_NET_RAW) {
-		missing = append(missing, "CAP_NET_RAW (for controlled Q_Keys and the uplink)")
+		missing = append(missing, "CAP_NET_RAW (for privileged Q_Keys, and a gateway's --uplink)")
 	}
 	if len(missing) > 0 {
 		return "", fmt.Errorf("missing %s: run as root", strings.Join(missing, " and "))

@@ -121,7 +121,7 @@ func subnetManager(a fabric.Attrs) (string, error) {
 	case a.Link == fabric.RoCE:
 		return "RoCE needs none", nil
 	case !a.SMLID.IsUnicast():
-		return "", errors.New("the port knows of none: " + ibport.StartManager)
+		return "", errors.New("no subnet manager has configured the port: " + ibport.StartManager)
 	}
 	return fmt.Sprintf("last seen at LID %d", a.SMLID), nil
 }
@@ -180,5 +180,5 @@ func (p *checkedPort) trialQP(a fabric.Attrs) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return "made one with a controlled Q_Key", qp.Close()
+	return "made and removed one, with the privileged Q_Key that EoIB uses", qp.Close()
 }

@@ -28,6 +28,8 @@ var templates = template.Must(template.New("").Funcs(template.FuncMap{
 	"zsh":      strings.NewReplacer("'", `'\''`, "[", `\[`, "]", `\]`, ":", `\:`).Replace,
 	"fish":     strings.NewReplacer(`\`, `\\`, "'", `\'`).Replace,
 	"sentence": func(help string) string { return strings.TrimSuffix(strings.SplitN(help, ". ", 2)[0], ".") },
+	"policy":   policy,
+	"examples": func(program string) []example { return examples[program] },
 	"takesPath": func(placeholder string) bool {
 		return strings.HasPrefix(placeholder, "FILE") || placeholder == "SOCKET"
 	},

@@ -1,13 +1,23 @@
 package main
 
 import (
+	"cmp"
+	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/alecthomas/kong"
+
+	"eoib/ctrlproto"
+	"eoib/gateway"
 	"eoib/internal/testenv"
+	"eoib/internal/tomlfile"
 )
 
 func output(t *testing.T, program string, args ...string) string {
@@ -41,6 +51,50 @@ func TestManPagesHaveEveryFlag(t *testing.T) {
 					t.Errorf("%s(8) lacks --%s", program.Name, flag.Name)
 				}
 			}
+		}
+	}
+}
+
+func TestExamplesParse(t *testing.T) {
+	for _, program := range programs() {
+		for _, example := range examples[program.Name] {
+			found := regexp.MustCompile(program.Name + ` ([^>&;]+)`).FindStringSubmatch(example.Line)
+			if found == nil {
+				t.Fatalf("%q does not run %s", example.Line, program.Name)
+			}
+			line, err := kong.Trace(&kong.Kong{Model: program}, strings.Fields(found[1]))
+			if err != nil || line.Error != nil {
+				t.Errorf("%s: %v", example.Line, cmp.Or(err, line.Error))
+			}
+		}
+	}
+}
+
+func TestPolicyExampleLoads(t *testing.T) {
+	config := gateway.DefaultConfig()
+	_, err := tomlfile.Read("policy.toml", &config)
+	if err := errors.Join(err, config.Check()); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestGatewaysPageExplainsEachPolicyKey(t *testing.T) {
+	generate(t)
+	_, section, _ := strings.Cut(output(t, "groff", "-man", "-Tascii", "-P-cbou", "-rLL=1000n", "eoibgw.8"), "\nPOLICY\n")
+	section = strings.Join(strings.Fields(section), " ")
+	keys, grant := policy(programs()[0]), ctrlproto.DefaultGrant()
+	for _, key := range slices.Concat(keys.Top, keys.Rules, keys.HostOnly) {
+		if key.Help == "" || !strings.Contains(section, key.Name+" "+key.Help) {
+			t.Errorf("the policy section does not explain %s", key.Name)
+		}
+	}
+	defaults := map[string]string{
+		"vlans": grant.VLANs.String(), "mac-limit": fmt.Sprint(grant.MACLimit),
+		"other-macs": fmt.Sprint(!grant.OwnMACOnly), "flood-limit": fmt.Sprint(grant.FloodLimit),
+	}
+	for _, rule := range keys.Rules {
+		if _, stated, _ := strings.Cut(rule.Help, "Default: "); strings.TrimSuffix(stated, ".") != defaults[rule.Name] {
+			t.Errorf("the default of %s is %q, but its help says %q", rule.Name, defaults[rule.Name], stated)
 		}
 	}
 }
