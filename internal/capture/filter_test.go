@@ -80,7 +80,7 @@ func TestHostIsFoundAtEitherEnd(t *testing.T) {
 		{Host: "n1", VNIC: "eoib0", Port: 0xB, LID: 3, QPNs: []ib.QPN{20, 21}},
 		{Host: "n1", VNIC: "eoib1", Port: 0xB, LID: 3, QPNs: []ib.QPN{30}},
 		{Host: "function", VNIC: "eoib0", Port: 0xC, LID: 3, QPNs: []ib.QPN{40}},
-		{Host: "gw", Port: 0xD, LID: 4, QPNs: []ib.QPN{50}, HasMoreQPs: true},
+		{Host: "gw", Port: 0xD, LID: 4, QPNs: []ib.QPN{50}, OwnsUnlisted: true},
 		{Host: "beside", VNIC: "eoib0", Port: 0xD, LID: 4, QPNs: []ib.QPN{60}},
 		{Host: "refused", VNIC: "eoib0", Port: 0xE},
 	}

@@ -17,8 +17,8 @@ type Party struct {
 	Port ib.GUID
 	LID  ib.LID   // 0 if unknown
 	QPNs []ib.QPN // none for a vNIC that was refused
-	// HasMoreQPs makes it the owner of each QP on its port that no party lists.
-	HasMoreQPs bool
+	// OwnsUnlisted makes it the owner of each QP on its port that no party lists.
+	OwnsUnlisted bool
 }
 
 // PartyAt returns the party that has an endpoint.
@@ -98,7 +98,7 @@ func (h *Host) takesPart(r *record) bool {
 	}
 	onNamedPort := slices.ContainsFunc(parties.named, func(p Party) bool { return p.isOnPortOf(far) })
 	return onNamedPort && !slices.ContainsFunc(parties.neighbours, func(p Party) bool {
-		return p.isOnPortOf(far) && (p.HasMoreQPs || slices.Contains(p.QPNs, far.QPN))
+		return p.isOnPortOf(far) && (p.OwnsUnlisted || slices.Contains(p.QPNs, far.QPN))
 	})
 }
 

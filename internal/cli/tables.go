@@ -28,7 +28,7 @@ func (c *fdbCommand) Run(ctx context.Context, t *terminal) error {
 
 type hostsCommand struct {
 	reportFlags
-	Sort display.Order `enum:"name,link,traffic,drops" default:"name" help:"Order of the vNICs: by name, or those first whose link is down, that are busiest, or that drop most. One of name, link, traffic and drops."`
+	Sort display.Order `enum:"name,link,traffic,drops" default:"name" placeholder:"ORDER" help:"Sort the vNICs by name, link (those that are down first), traffic (the busiest first) or drops (most first). Default: name."`
 }
 
 func (c *hostsCommand) Run(ctx context.Context, t *terminal) error {
@@ -45,7 +45,7 @@ func (c *hostsCommand) Run(ctx context.Context, t *terminal) error {
 
 type flushCommand struct {
 	socketFlag
-	Target string `arg:"" name:"host" help:"A host's name, HOST/VNIC, its port's GUID or a vNIC's own MAC, as eoibgw hosts shows them."`
+	Target string `arg:"" name:"host" placeholder:"HOST" help:"A host's name, HOST/VNIC, its port's GUID or a vNIC's own MAC, as eoibgw hosts shows them."`
 }
 
 func (c *flushCommand) Run(ctx context.Context, t *terminal) error {

@@ -17,6 +17,8 @@ func TestGUIDWithADroppedDigitIsReadWithAWarning(t *testing.T) {
 	for text, want := range map[string]string{
 		"allow = '" + short + "'":              ":2: allow: ",
 		"allow = ['any',\n0x002c_9030020abcd]": ":3: allow: ",
+		"deny = '" + short + "'":               ":2: deny: ",
+		"peer = '" + short + "'":               ":2: peer: ",
 		"[[host]]\nguid = ' " + short + "'":    ":3: host.guid: ",
 
 		"allow = ['2c9030020abcd', '0x2c9030020abcd', '0xc42a10300a1b2c3', '" + readAs + "']": "",

@@ -12,6 +12,8 @@ var examples = map[string][]example{
 		{"Make a key, in a file that only you can read", "umask 077; eoibgw keygen > /etc/eoib/network.key"},
 		{"Admit only the hosts that have a copy of that key", "eoibgw run --uplink eth1 --key-file /etc/eoib/network.key"},
 		{"Make eoibgw0, for you to add to a bridge that reaches the LAN through eth1", "eoibgw run --tap eoibgw0 --watch-link eth1 --allow any"},
+		{"Serve a network of InfiniBand hosts that has no LAN", "eoibgw run --no-uplink --key-file /etc/eoib/network.key"},
+		{"Find the busiest hosts", "eoibgw hosts --sort traffic"},
 		{"See who has joined, and the GUID of each port that was refused", "eoibgw hosts"},
 		{"Apply an edited policy, if the file is correct", "eoibgw check-config /etc/eoib/eoibgw.toml && systemctl reload eoibgw"},
 		{"Watch the control messages of one host", "eoibgw capture --host node17 --control"},

@@ -46,7 +46,15 @@ func TestManPagesHaveEveryFlag(t *testing.T) {
 		}
 		page := output(t, "groff", "-man", "-Tascii", "-P-cbou", program.Name+".8")
 		for _, command := range program.Children {
+			for _, argument := range command.Positional {
+				if argument.Tag.PlaceHolder == "" {
+					t.Errorf("%s(8) has no name for the argument of %s", program.Name, command.Name)
+				}
+			}
 			for _, flag := range command.Flags {
+				if !flag.IsBool() && flag.PlaceHolder == "" {
+					t.Errorf("%s(8) has no name for the value of --%s", program.Name, flag.Name)
+				}
 				if !strings.Contains(page, " --"+flag.Name) {
 					t.Errorf("%s(8) lacks --%s", program.Name, flag.Name)
 				}
@@ -87,6 +95,9 @@ func TestGatewaysPageExplainsEachPolicyKey(t *testing.T) {
 		if key.Help == "" || !strings.Contains(section, key.Name+" "+key.Help) {
 			t.Errorf("the policy section does not explain %s", key.Name)
 		}
+	}
+	if len(keys.Top) != len(topPolicyKeys) {
+		t.Errorf("of %v, run has only %v", topPolicyKeys, keys.Top)
 	}
 	defaults := map[string]string{
 		"vlans": grant.VLANs.String(), "mac-limit": fmt.Sprint(grant.MACLimit),

@@ -15,6 +15,8 @@ import (
 //go:embed policy.toml
 var policyExample string
 
+var topPolicyKeys = []string{"allow", "deny", "peer", "key-file"}
+
 // key is a key of the config file.
 type key struct{ Name, Help string }
 
@@ -29,7 +31,7 @@ type policyKeys struct {
 func policy(program *kong.Application) policyKeys {
 	keys := policyKeys{Rules: keysOf[gateway.Rules](), HostOnly: keysOf[gateway.Host](), Example: policyExample}
 	for _, flag := range program.Children[0].Flags {
-		if slices.Contains([]string{"allow", "deny", "peer", "key-file"}, flag.Name) {
+		if slices.Contains(topPolicyKeys, flag.Name) {
 			keys.Top = append(keys.Top, key{flag.Name, flag.Help})
 		}
 	}
