@@ -85,9 +85,25 @@ func (g *Gateway) applyPeers(now time.Duration, p *peer, c change) {
 	case removeMember:
 		delete(p.claimed, c.id)
 		g.followRemoval(now, p, c)
+	case putEntry:
+		g.followMove(now, p, c)
 	default:
 	}
 	c.apply(now, p.table)
+}
+
+// followMove gives up a local guest that a peer has just learned at one of its own members.
+// The guest may send only unicast, which the LAN does not show to this gateway.
+func (g *Gateway) followMove(now time.Duration, p *peer, c change) {
+	here, there, to := g.Table().Lookup(c.key), p.table.Lookup(c.key).Seat, g.Table().Seat(c.id)
+	switch {
+	case here.Seat == nil || !here.Seat.Member().IsLocal():
+	case to == nil || to.Member().Peer.ID != p.gateway.id || g.declineKey(to, c.key) == declinedPolicy:
+	case there != nil && there.Member().IsLocal(): // the peer only repeats itself
+	case now-here.Since() < doubtAfter(p.gateway.advert.heartbeat): // the peer's claim may be the older
+	case g.mayMove(now, c.key):
+		g.record(now, change{operation: removeEntry, key: c.key})
+	}
 }
 
 // followRemoval passes on what reconcile cannot see: that a peer has denied a member, or

@@ -233,17 +233,21 @@ func TestAPeersMembersUseOnlyTheRoomThatIsLeft(t *testing.T) {
 
 func TestAGuestThatMovesIsReachedWithinASecond(t *testing.T) {
 	for _, toLAN := range []bool{false, true} {
-		for _, first := range []string{"broadcast", "unicast"} {
+		for _, first := range []string{"broadcast", "unicast", "unicast to the LAN"} {
 			p := newPeering(t, 3, nil)
 			guest, other := p.AddGuest(p.hosts[0][0]), p.hosts[2][1].Station()
-			speak(t, guest, p.AddGuest(nil))
+			router := p.AddGuest(nil)
+			speak(t, guest, router)
 			p.Run(2 * time.Second)
 			guest.Host = p.hosts[1][0]
 			if toLAN {
 				guest.Host = nil
 			}
+			if toLAN && first == "unicast to the LAN" {
+				continue // no gateway sees that
+			}
 			// The old gateway sees none of the unicast.
-			guest.SendTo(map[string]eth.MAC{"broadcast": eth.Broadcast(), "unicast": other.Key.MAC()}[first])
+			guest.SendTo(map[string]eth.MAC{"broadcast": eth.Broadcast(), "unicast": other.Key.MAC(), "unicast to the LAN": router.Key.MAC()}[first])
 			p.Run(500 * time.Millisecond)
 			for _, from := range p.Stations() {
 				if from.Host != guest.Host && way(from, guest) == "lost" {
