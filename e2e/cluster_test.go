@@ -209,7 +209,11 @@ type trickle struct {
 }
 
 func startTrickle(from *wire, dst, src eth.MAC, to ...*wire) *trickle {
-	const gap, most = 5 * time.Millisecond, 50_000
+	return startPacedTrickle(5*time.Millisecond, from, dst, src, to...)
+}
+
+func startPacedTrickle(gap time.Duration, from *wire, dst, src eth.MAC, to ...*wire) *trickle {
+	const most = 50_000
 	f, done := &trickle{t: from.t, src: src, to: to}, make(chan struct{})
 	var sender sync.WaitGroup
 	sender.Go(func() {
@@ -258,6 +262,12 @@ func (f *trickle) neverTwice() {
 	f.arriving()
 	f.stop()
 	f.awaitNumber(int(f.sent.Load()) - 1)
+	f.noneTwice()
+}
+
+// noneTwice fails if any frame has come twice so far.
+func (f *trickle) noneTwice() {
+	f.t.Helper()
 	for _, w := range f.to {
 		numbers := slices.Sorted(slices.Values(w.numbers(f.src)))
 		if twice := len(numbers) - len(slices.Compact(numbers)); twice > 0 {

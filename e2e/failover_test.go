@@ -12,15 +12,15 @@ import (
 	"eoib/internal/testenv"
 )
 
-// quickHeartbeat has a gateway lost after 2 s, which is still long for a stall.
+// quickHeartbeat has a gateway with no peer lost after 2 s, which is still long for a stall.
 var quickHeartbeat = []string{"--heartbeat", "500ms"}
 
 // withStandby starts gw, its hosts, and a gateway of lower priority.
 func (c *cluster) withStandby() (standby *lab.Daemon) {
 	c.t.Helper()
-	c.gw = c.openGateway("gw", quickHeartbeat...)
+	c.gw = c.openGateway("gw", peerTimers...)
 	c.startHosts()
-	return c.openGateway("standby", "--priority", "50")
+	return c.openGateway("standby", append(peerTimers, "--priority", "50")...)
 }
 
 // addGuest puts a bridge on a host's vNIC, and returns a wire behind it that the LAN has heard.
@@ -98,9 +98,9 @@ func TestStandbyTakesOver(t *testing.T) {
 
 func TestHostsPreferPriorityAndStayPut(t *testing.T) {
 	c := newCluster(t)
-	low := c.openGateway("low", "--priority", "50")
+	low := c.openGateway("low", append(peerTimers, "--priority", "50")...)
 	c.a = c.host(stationA)
-	c.gw = c.openGateway("high")
+	c.gw = c.openGateway("high", peerTimers...)
 	c.b = c.host(stationB)
 	servedBy(t, "high", c.b)
 	c.connected()
@@ -116,7 +116,7 @@ func TestActiveGatewaysShareHostsAndBroadcastOnce(t *testing.T) {
 			if deaf {
 				check(t, c.sm.Cut("east", "west"))
 			}
-			gateways := []*lab.Daemon{c.openGateway("east"), c.openGateway("west")}
+			gateways := []*lab.Daemon{c.openGateway("east", peerTimers...), c.openGateway("west", peerTimers...)}
 			wires := []*wire{c.lanWire()}
 			var hosts []*lab.Daemon
 			for station := stationA; station < stationA+vnics; station++ {

@@ -26,7 +26,8 @@ func TestRecipes(t *testing.T) { runRecipes(t, false) }
 func runRecipes(t *testing.T, inGuest bool) {
 	manual, err := os.ReadFile("../docs/deployment.md")
 	check(t, err)
-	guids := strings.NewReplacer("0x0002c90300000001", sim.GUID("node1").String(), "0x0002c90300000002", sim.GUID("node2").String())
+	guids := strings.NewReplacer("0x0002c90300000001", sim.GUID("node1").String(), "0x0002c90300000002", sim.GUID("node2").String(),
+		"0x0002c903000000a1", sim.GUID("gw1").String(), "0x0002c903000000a2", sim.GUID("gw2").String())
 	found, chosen := 0, 0
 	for section := range strings.SplitSeq(guids.Replace(string(manual)), "\n## ") {
 		if !recipeCommand.MatchString(section) {
@@ -68,13 +69,19 @@ func runRecipe(t *testing.T, recipe string) {
 			_, err := machines[name].Run(words...)
 			return err
 		}
+		daemon := name + " " + words[0]
 		switch last := len(words) - 1; {
 		case words[last] == "&":
-			daemons[name] = machines[name].Daemon(words[0], name, words[2:last]...)
-			check(t, daemons[name].Launch(), daemons[name].Await(admin.Forwarding))
+			daemons[daemon] = machines[name].Daemon(words[0], name, words[2:last]...)
+			check(t, daemons[daemon].Launch(), daemons[daemon].Await(admin.Forwarding))
+		case line[2] == "eoibgw drain":
+			drain(t, daemons[daemon])
 		case strings.HasPrefix(words[0], "eoib"):
-			_, err := daemons[name].Ask(words[1:]...)
+			_, err := daemons[daemon].Ask(words[1:]...)
 			check(t, err)
+			if line[2] == "eoibgw status" { // a recipe asks for it to see the peer
+				awaitPeer(t, daemons[daemon], "gw2")
+			}
 		case words[0] == "ping":
 			testenv.Eventually(t, run)
 		default:

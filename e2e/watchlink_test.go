@@ -13,7 +13,7 @@ import (
 func (c *cluster) watchingGateway(name string, flags ...string) *lab.Daemon {
 	c.t.Helper()
 	box := c.machine(name)
-	gw := box.Daemon("eoibgw", name, slices.Concat(steadyTimers, []string{"--name", name, "--allow", "any", "--tap", "tap0", "--watch-link", "up0"}, flags)...)
+	gw := box.Daemon("eoibgw", name, slices.Concat(peerTimers, []string{"--name", name, "--allow", "any", "--tap", "tap0", "--watch-link", "up0"}, flags)...)
 	check(c.t, gw.Launch())
 	awaitHealth(c.t, gw, admin.UplinkDown, "", "up0 does not exist", "watch-link")
 	check(c.t, box.Plug("up0", name))

@@ -23,7 +23,7 @@ type Daemon struct {
 // Daemon prepares eoibgw or eoibhost on the simulated port of the given node.
 func (ns *Namespace) Daemon(program, node string, flags ...string) *Daemon {
 	l := ns.lab
-	d := &Daemon{Namespace: ns, Binary: l.Binaries.Path(program), Socket: filepath.Join(l.Dir, ns.Name+"-"+node+".sock")}
+	d := &Daemon{Namespace: ns, Binary: l.Binaries.Path(program), Socket: filepath.Join(l.Dir, ns.Name+"-"+node+"-"+program+".sock")}
 	d.Flags = slices.Concat([]string{"--admin", d.Socket, "--fabric", l.Fabric(node)}, flags)
 	return d
 }
