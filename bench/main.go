@@ -13,6 +13,7 @@ import (
 type commands struct {
 	Speed    speedCommand    `cmd:"" default:"withargs" help:"Compare throughput and latency with kernel VXLAN and a Linux bridge."`
 	Failover failoverCommand `cmd:"" help:"Time what traffic loses when gateways fail and guests move."`
+	Restart  restartCommand  `cmd:"" help:"Time the outage when an agent restarts under --persist."`
 	Scale    scaleCommand    `cmd:"" help:"Measure idle daemons, 64 agents, a full gateway, and thousands of simulated vNICs."`
 	Soak     soakCommand     `cmd:"" help:"Kill and stop daemons at random under traffic, and watch for leaks."`
 	Serve    serveCommand    `cmd:"" help:"Be the far end of speed --target."`

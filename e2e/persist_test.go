@@ -1,12 +1,14 @@
 package e2e
 
 import (
+	"net/netip"
 	"slices"
 	"strings"
 	"testing"
 
 	"eoib/internal/admin"
 	"eoib/internal/lab"
+	"eoib/internal/testenv"
 )
 
 // restart starts a daemon that has ended, with some flags for this run only.
@@ -86,4 +88,28 @@ func TestPersistKeepsTheGatewaysTAPInItsBridge(t *testing.T) {
 	check(t, r.LAN.IP("link set gw0 master br0"), gw.Stop())
 	restart(t, gw)
 	reaches(t, r.host(stationA).Namespace, lan.IPv4())
+}
+
+func TestRestartRepeatsTheLostNeighbourRequests(t *testing.T) {
+	l := newLeaf(t, "")
+	a, container := l.host(stationA, "--persist"), l.machine("container")
+	check(t, a.IP("link add link eoib0 name eth0 netns "+container.Name+" type macvlan mode bridge"), container.Address("eth0", guestStation))
+	check(t, a.Stop())
+	senders := map[*lab.Namespace]string{a.Namespace: "eoib0", container: "eth0"}
+	for ns, device := range senders {
+		shows(t, ns, "NO-CARRIER", "ip link show "+device)
+		for family, to := range map[string]netip.Addr{"ipv4": lan.IPv4(), "ipv6": lan.IPv6()} {
+			// So the kernel's own retry comes too late for this test.
+			mustRun(t, ns, "sysctl net."+family+".neigh."+device+".retrans_time_ms=600000")
+			testenv.Eventually(t, func() error {
+				_, _ = ns.Run("ping", "-n", "-c", "1", "-W", "0.01", to.String()) // nobody can answer
+				return contains(mustRun(t, ns, "ip neighbour show "+to.String()), "INCOMPLETE")
+			})
+		}
+	}
+	restart(t, a)
+	for ns := range senders {
+		reaches(t, ns, lan.IPv4())
+		reaches(t, ns, lan.IPv6())
+	}
 }

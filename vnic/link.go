@@ -27,16 +27,25 @@ type linkKeeper struct {
 	mbps    uint32
 	// assigned is set once the TAP has had a MAC from a gateway, in this run or an earlier one.
 	assigned bool
-	settle   func()
-	fault    string // of the last look
+	// wasInUse is set if the TAP has had carrier, or is older than this run.
+	wasInUse bool
+	// carrierSpread fires when a carrier that has returned has reached what is stacked on the TAP.
+	carrierSpread <-chan time.Time
+	settle        func()
+	fault         string // of the last look
 }
 
-// portPoll paces the looks at a port whose GUID is not known yet.
-const portPoll = 250 * time.Millisecond
+const (
+	// portPoll paces the looks at a port whose GUID is not known yet.
+	portPoll = 250 * time.Millisecond
+	// carrierSpreadTime is ample for the kernel's worker to pass a carrier on to macvlans.
+	carrierSpreadTime = 30 * time.Millisecond
+)
 
 func (n *nic) keepLink(ctx context.Context) {
 	k := linkKeeper{nic: n, wanted: n.wish, granted: n.wish} // only this goroutine writes n.wish
 	k.assigned, k.settle = n.tap.HadAssignedMAC(), sync.OnceFunc(func() { close(n.settled) })
+	k.wasInUse = !n.tap.IsNew()
 	for {
 		var retry <-chan time.Time
 		if n.portGUID() == 0 {
@@ -53,6 +62,10 @@ func (n *nic) keepLink(ctx context.Context) {
 		case <-n.tap.Changed():
 		case <-n.statusChanged:
 		case <-retry:
+		case <-k.carrierSpread:
+			if err := n.tap.RetryNeighbours(); err != nil {
+				n.log.Warn("traffic may take a second longer to return", zap.Error(err))
+			}
 		}
 	}
 }
@@ -211,7 +224,10 @@ func (k *linkKeeper) setCarrier(s nicStatus, answered bool) error {
 	if err := k.tap.SetCarrier(on); err != nil {
 		return err
 	}
-	k.on = on
+	if on && k.wasInUse {
+		k.carrierSpread = time.After(carrierSpreadTime)
+	}
+	k.on, k.wasInUse = on, true
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.carrier = on
