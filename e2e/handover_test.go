@@ -1,8 +1,12 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -58,38 +62,56 @@ func TestPausedGatewaySendsNothingStale(t *testing.T) {
 			c.openGateway("standby", "--priority", "50")
 			a, b, router := c.hostWire(c.a), c.hostWire(c.b), c.lanWire()
 
-			// The traffic of the hosts that move ends during the pause, so that nothing of
-			// theirs could put the LAN right afterwards.
-			flood := startFlood(a, router.mac, a.mac)
-			trickles := []*trickle{startTrickle(b, eth.Broadcast(), guestMAC(1), router), startTrickle(router, eth.Broadcast(), guestMAC(2), a, b)}
-			for _, f := range trickles {
-				f.arriving()
-			}
-			check(t, c.gw.Signal(syscall.SIGSTOP))
+			// The pause may catch one batch on its way out, so the frames that wait through it
+			// are unlike those before. They end before the gateway goes on, or they would put
+			// the LAN right.
+			waiting := rawFrame(router.mac, a.mac, typeTest+3, []byte("a frame that was sent while the gateway was stopped"))
+			stopLoad := startFlood(a, rawFrame(router.mac, a.mac, typeTest+3, make([]byte, 1400)))
+			fromGuest, fromLAN := startTrickle(b, eth.Broadcast(), guestMAC(1), router), startTrickle(router, eth.Broadcast(), guestMAC(2), a, b)
+			fromGuest.arriving()
+			fromLAN.arriving()
+			pause(t, c.gw)
+			stopLoad()
+			stopWaiting := startFlood(a, waiting)
 			servedBy(t, "standby", moving...)
-			flood()
-			trickles[0].stop()
+			stopWaiting()
+			fromGuest.stop()
+			a.insist(probe(eth.Broadcast(), a.mac), router)
 			c.lanLearns(a.mac, "standby")
-			a.fence(a.mac, []*wire{router})
 			cable := openWire(t, c.LAN, "gw")
 			check(t, c.gw.Signal(syscall.SIGCONT))
 
 			hearsAgain(t, c.gw, 2-len(moving))
-			trickles[1].neverTwice()
-			if stale := slices.DeleteFunc(cable.heard(), func(f eth.Frame) bool { return f.Src() != a.mac }); len(stale) > 0 {
-				t.Errorf("the gateway sent the LAN %d frames of a host that had left", len(stale))
+			fromLAN.neverTwice()
+			if stale := cable.count(waiting); stale > 0 {
+				t.Errorf("the gateway sent the LAN %d frames of a host that had left", stale)
 			}
-			router.carry(probe(a.mac, router.mac), a)
+			router.insist(probe(a.mac, router.mac), a)
 			router.insist(probe(b.mac, router.mac), b)
 			router.insist(probe(guestMAC(1), router.mac), b)
 		})
 	}
 }
 
-// startFlood sends large frames, enough to fill a stopped gateway's queues, until it is stopped.
-func startFlood(from *wire, dst, src eth.MAC) (stop func()) {
+// pause stops a daemon, and waits until none of its threads runs.
+func pause(t testing.TB, d *lab.Daemon) {
+	t.Helper()
+	check(t, d.Signal(syscall.SIGSTOP))
+	testenv.Eventually(t, func() error {
+		threads, err := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/status", d.PID()))
+		for _, thread := range threads {
+			if status, err := os.ReadFile(thread); err != nil || !strings.Contains(string(status), "(stopped)") {
+				return errors.Join(fmt.Errorf("%s is not stopped", thread), err)
+			}
+		}
+		return err
+	})
+}
+
+// startFlood repeats a frame, often enough to fill a stopped gateway's queues.
+func startFlood(from *wire, f eth.Frame) (stop func()) {
 	const burst, most = 32, 50_000
-	f, done := rawFrame(dst, src, typeTest+3, make([]byte, 1400)), make(chan struct{})
+	done := make(chan struct{})
 	var sender sync.WaitGroup
 	sender.Go(func() {
 		for range most {
@@ -151,7 +173,7 @@ func TestPausedAgentsStayWithTheirGateway(t *testing.T) {
 	hosts := []*lab.Daemon{c.a, c.b}
 	hearsAgain(t, c.gw, 2)
 	for _, d := range hosts {
-		check(t, d.Signal(syscall.SIGSTOP))
+		pause(t, d)
 	}
 	testenv.Eventually(t, func() error {
 		if members := roster(t, c.gw).Members; slices.ContainsFunc(members, func(m admin.Member) bool { return m.LastSeen < lostAfter+1 }) {

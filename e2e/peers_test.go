@@ -33,10 +33,10 @@ type side struct {
 }
 
 // twoSides starts the gateways east and west, each with its flags and with one host.
-func (c *cluster) twoSides(eastFlags, westFlags []string, hostFlags ...string) (east, west side) {
+func (c *cluster) twoSides(eastFlags, westFlags []string) (east, west side) {
 	c.t.Helper()
 	east, west = c.side("east", eastFlags...), c.side("west", westFlags...)
-	east.edge, west.edge = c.edgeAvoiding("west", stationA, hostFlags...), c.edgeAvoiding("east", stationB, hostFlags...)
+	east.edge, west.edge = c.edgeAvoiding("west", stationA), c.edgeAvoiding("east", stationB)
 	return east, west
 }
 
@@ -47,10 +47,10 @@ func (c *cluster) side(name string, flags ...string) side {
 }
 
 // edgeAvoiding starts a host that does not hear a gateway until it has joined another.
-func (c *cluster) edgeAvoiding(gateway string, s lab.Station, flags ...string) edge {
+func (c *cluster) edgeAvoiding(gateway string, s lab.Station) edge {
 	c.t.Helper()
 	check(c.t, c.sm.Cut(gateway, hostName(s)))
-	h := c.edge(s, flags...)
+	h := c.edge(s)
 	check(c.t, c.sm.Heal(gateway, hostName(s)))
 	return h
 }
