@@ -34,8 +34,8 @@ type crowdPort struct {
 	guests        int
 }
 
-func fillGateway(ctx context.Context, l *lab.Lab) (err error) {
-	progress("filling a gateway")
+// fillGateway has a crowd join a gateway, and calls whileFull once it holds them all.
+func fillGateway(ctx context.Context, l *lab.Lab, whileFull func(gateway *lab.Daemon) error) (err error) {
 	gateways, _, err := populate(l, 1, 0)
 	if err != nil {
 		return err
@@ -61,9 +61,7 @@ func fillGateway(ctx context.Context, l *lab.Lab) (err error) {
 		}
 		held := status.Interfaces[0]
 		if held.Members == crowdPorts*vnicsPerPort && held.MACs >= 65536 {
-			percent, usage, err := watchUsage(gateways[0].Process)
-			fmt.Printf("A real gateway on the simulated fabric with %d vNICs and %d MACs: %.0f MiB, %.0f%% of a core\n", held.Members, held.MACs, usage.MiB(), percent)
-			return err
+			return whileFull(gateways[0])
 		}
 		if ctx.Err() != nil {
 			return fmt.Errorf("the gateway has only %d vNICs and %d MACs", held.Members, held.MACs)
@@ -95,7 +93,7 @@ func (c *crowdPort) open(ctx context.Context, l *lab.Lab, number int) (err error
 		e.Data[0] = c.data.Number() + ib.QPN(i)
 		c.hosts = append(c.hosts, ctrlproto.NewHost(0, ctrlproto.HostConfig{
 			Network: "default", Partition: ib.DefaultPKey, Host: name, VNIC: fmt.Sprint("eoib", i), Endpoint: e,
-			PortMTU: attrs.MTU, Ageing: time.Hour, Rand: rand.New(rand.NewPCG(uint64(number), uint64(i))),
+			PortMTU: attrs.MTU, Ageing: time.Hour, Cooperative: true, Rand: rand.New(rand.NewPCG(uint64(number), uint64(i))),
 		}))
 	}
 	discovery, err := c.port.Join(ctx, c.hosts[0].Groups().Discovery)
@@ -140,6 +138,7 @@ func (c *crowdPort) turn(now time.Duration, codec *ctrlproto.Codec, received []i
 	}
 	for _, host := range c.hosts {
 		if now >= host.Deadline() {
+			host.SetReport(now, busyReport(now))
 			host.Tick(now)
 		}
 		for _, e := range host.Take().Packets {
@@ -149,6 +148,15 @@ func (c *crowdPort) turn(now time.Duration, codec *ctrlproto.Codec, received []i
 		}
 	}
 	return err
+}
+
+// busyReport has counters that differ at every moment, so that each refresh brings a report.
+func busyReport(now time.Duration) ctrlproto.Report {
+	frames := uint64(now.Microseconds())
+	return ctrlproto.Report{
+		LinkUp: true, ToFabricFrames: frames, ToFabricBytes: 1500 * frames, FromFabricFrames: frames, FromFabricBytes: 1500 * frames,
+		Drops: []ctrlproto.DropCount{{Reason: 1, Count: frames / 1000}, {Reason: 2, Count: frames / 2000}},
+	}
 }
 
 // addGuests sends a frame from each of a few more of its 1,023 guests.

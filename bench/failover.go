@@ -8,20 +8,21 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/netip"
-	"os"
 	"regexp"
 	"slices"
 	"strconv"
 	"syscall"
-	"text/tabwriter"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"eoib/internal/admin"
 	"eoib/internal/lab"
 )
 
 type failoverCommand struct {
-	Rounds int `default:"5" help:"How many times to cause each fault."`
+	Rounds int            `default:"3" help:"How many times to cause each fault."`
+	Fault  *regexp.Regexp `default:"." help:"Cause only the faults whose name matches."`
 }
 
 // damage is what a fault did to a stream.
@@ -30,43 +31,98 @@ type damage struct {
 	lost, repeated int
 }
 
+// failoverCase is a stream and a fault.
+type failoverCase struct {
+	name  string
+	cause func(*lab.Lab) (damage, error)
+	// compared is set if the release suffers it too.
+	compared bool
+}
+
+func failoverCases() []failoverCase {
+	return []failoverCase{
+		{"LAN to a silent host; its gateway is killed", failGateway(kill), true},
+		{"LAN to a silent host; its gateway is drained", failGateway(drainGateway), false},
+		{"LAN to a silent host; its gateway is stopped", failGateway((*lab.Daemon).Stop), false},
+		{"LAN to a silent host; its gateway's uplink goes down", failGateway(func(d *lab.Daemon) error { return d.IP("link set up0 down") }), false},
+		{"Hosts of one peer; it is killed", failPeer(together, kill), true},
+		{"Hosts of one peer; it is drained", failPeer(together, drainGateway), false},
+		{"Hosts of one peer; it is restarted", failPeer(together, restartGateway), false},
+		{"Hosts of two peers; the receiver's is killed", failPeer(apart, kill), false},
+		{"Hosts of two peers; the receiver's is drained", failPeer(apart, drainGateway), false},
+		{"Hosts of two peers; the receiver's is restarted", failPeer(apart, restartGateway), false},
+		{"Host to host; the only gateway is killed for 10 s", loseOnlyGateway, false},
+		{"A guest pings the LAN, and moves to another host", func(l *lab.Lab) (damage, error) { return moveGuest(l, lanStation) }, false},
+		{"A guest pings a third host, and moves to another", func(l *lab.Lab) (damage, error) { return moveGuest(l, firstHost+2) }, false},
+	}
+}
+
 func (c *failoverCommand) Run(ctx context.Context) error {
-	faults := []struct {
-		name  string
-		cause func(*lab.Lab) (damage, error)
-	}{
-		{"LAN to a silent host; its gateway is killed", failGateway(func(d *lab.Daemon) error { d.Kill(); return nil })},
-		{"LAN to a silent host; its gateway is drained", failGateway(func(d *lab.Daemon) error { _, err := d.Ask("drain"); return err })},
-		{"LAN to a silent host; its gateway is stopped", failGateway((*lab.Daemon).Stop)},
-		{"LAN to a silent host; its gateway's uplink goes down", failGateway(func(d *lab.Daemon) error { return d.IP("link set up0 down") })},
-		{"Host to host; the only gateway is killed for 10 s", loseOnlyGateway},
-		{"A guest pings the LAN, and moves to another host", func(l *lab.Lab) (damage, error) { return moveGuest(l, lanStation) }},
-		{"A guest pings a third host, and moves to another", func(l *lab.Lab) (damage, error) { return moveGuest(l, firstHost+2) }},
+	cases := slices.DeleteFunc(failoverCases(), func(f failoverCase) bool { return !c.Fault.MatchString(f.name) })
+	if c.Rounds < 1 || len(cases) == 0 {
+		return errors.New("there is nothing to run: check --rounds and --fault")
 	}
-	if c.Rounds < 1 {
-		return errors.New("there is nothing to run: check --rounds")
-	}
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	fmt.Fprintf(table, "On the simulated fabric, %d rounds\tmedian outage\tlongest\tlost in all\trepeated\n", c.Rounds)
-	return withBinaries(func(binaries lab.Binaries) error {
-		for _, fault := range faults {
-			var outages sample
-			var total damage
-			for round := range c.Rounds {
-				err := withLab(ctx, binaries, func(l *lab.Lab) error {
-					d, err := fault.cause(l)
-					outages, total.lost, total.repeated = append(outages, d.outage.Seconds()), total.lost+d.lost, total.repeated+d.repeated
-					return err
-				})
-				if err != nil {
-					return fmt.Errorf("%s: %w", fault.name, err)
-				}
-				progress(fmt.Sprintf("round %d/%d  %s: %.3f s", round+1, c.Rounds, fault.name, outages[round]))
+	return withBuilds(func(today, release build) error {
+		report := newTable("Traffic and fault", "Daemons", "Median outage", "Longest", "Lost in all", "Twice")
+		for _, fault := range cases {
+			builds := []build{today}
+			if fault.compared {
+				builds = append(builds, release)
 			}
-			fmt.Fprintf(table, "%s\t%.3f s\t%.3f s\t%d\t%d\n", fault.name, outages.quantile(0.5), slices.Max(outages), total.lost, total.repeated)
+			if err := c.measure(ctx, fault, builds, report); err != nil {
+				return err
+			}
 		}
-		return table.Flush()
+		return report.print(fmt.Sprint(c.Rounds, " rounds"))
 	})
+}
+
+// measure has the builds take turns at a fault, and adds a row for each.
+func (c *failoverCommand) measure(ctx context.Context, fault failoverCase, builds []build, report *table) error {
+	outages, lost, repeated := make([]sample, len(builds)), make([]int, len(builds)), make([]int, len(builds))
+	for round := range c.Rounds {
+		for i, b := range builds {
+			var d damage
+			err := withLab(ctx, b.binaries, func(l *lab.Lab) (err error) {
+				d, err = fault.cause(l)
+				return err
+			})
+			if err != nil {
+				return fmt.Errorf("%s (%s): %w", fault.name, b.name, err)
+			}
+			outages[i] = append(outages[i], d.outage.Seconds())
+			lost[i] += d.lost
+			repeated[i] += d.repeated
+			progress(fmt.Sprintf("round %d/%d  %s (%s): %s", round+1, c.Rounds, fault.name, b.name, seconds(d.outage.Seconds())))
+		}
+	}
+	for i, b := range builds {
+		report.add(fault.name, b.name, seconds(outages[i].quantile(0.5)), seconds(slices.Max(outages[i])), strconv.Itoa(lost[i]), strconv.Itoa(repeated[i]))
+	}
+	return nil
+}
+
+func drainGateway(d *lab.Daemon) error {
+	_, err := d.Ask("drain")
+	return err
+}
+
+func restartGateway(d *lab.Daemon) error { return inOrder(d.Stop, d.Launch) }
+
+// failPeer streams between two hosts, and fails the receiver's gateway, which is one of two.
+func failPeer(p placement, fail func(*lab.Daemon) error) func(*lab.Lab) (damage, error) {
+	return func(l *lab.Lab) (damage, error) {
+		from, to, err := startPair(l, p)
+		if err != nil {
+			return damage{}, err
+		}
+		time.Sleep(2 * time.Second) // for the direct path to open
+		return watchStream(from.agent.Namespace, to.agent.Namespace, to.station, func() error {
+			time.Sleep(rand.N(time.Second))
+			defer time.Sleep(6 * time.Second) // past the expiry of what the gateway vouched for
+			return fail(to.gateway)
+		})
+	}
 }
 
 func failGateway(fail func(*lab.Daemon) error) func(*lab.Lab) (damage, error) {
@@ -112,6 +168,10 @@ func watchStream(from, to *lab.Namespace, station lab.Station, fault func() erro
 	address := net.UDPAddrFromAddrPort(netip.AddrPortFrom(station.IPv4(), sinkPort))
 	if err := to.Do(func() (err error) { in, err = net.ListenUDP("udp4", address); return err }); err != nil {
 		return damage{}, err
+	}
+	// On a busy machine the usual buffer would overflow, and that would count as loss.
+	if err := setOption(in, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, sinkBuffer); err != nil {
+		return damage{}, errors.Join(err, in.Close())
 	}
 	if err := from.Do(func() (err error) { out, err = net.DialUDP("udp4", nil, address); return err }); err != nil {
 		return damage{}, errors.Join(err, in.Close())

@@ -5,6 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
+	"slices"
+	"strings"
 	"time"
 
 	"eoib/internal/admin"
@@ -29,6 +32,24 @@ func withBinaries(f func(lab.Binaries) error) error {
 		err = f(binaries)
 	}
 	return errors.Join(err, os.RemoveAll(dir))
+}
+
+// build is a version of the daemons.
+type build struct {
+	name     string
+	binaries lab.Binaries
+}
+
+// withBuilds calls f with today's daemons and the release's.
+func withBuilds(f func(today, release build) error) error {
+	return withBinaries(func(today lab.Binaries) error {
+		progress("building the release")
+		release, err := lab.BuildRelease(filepath.Join(string(today), "release"))
+		if err != nil {
+			return err
+		}
+		return f(build{"today", today}, build{"release", release})
+	})
 }
 
 func progress(line string) { fmt.Fprintln(os.Stderr, line) }
@@ -71,7 +92,43 @@ func populate(l *lab.Lab, gateways, hosts int) (gws, agents []*lab.Daemon, err e
 		agents = append(agents, d)
 	}
 	time.Sleep(relayTime)
-	return gws, agents, nil
+	return gws, agents, awaitPeers(gws)
+}
+
+// awaitPeers waits until each gateway is a peer of all that it lists. The release lists none.
+func awaitPeers(gateways []*lab.Daemon) error {
+	deadline := time.Now().Add(lab.Patience)
+	for len(gateways) > 0 {
+		status, err := gateways[0].Status()
+		if err != nil {
+			return err
+		}
+		others := status.Interfaces[0].Gateways
+		switch {
+		case !slices.ContainsFunc(others, func(g admin.OtherGateway) bool { return !g.Peer }):
+			gateways = gateways[1:]
+		case time.Now().After(deadline):
+			return fmt.Errorf("%s is no peer of %+v", machineName(gateways[0]), others)
+		default:
+			time.Sleep(20 * time.Millisecond)
+		}
+	}
+	return nil
+}
+
+// launchOnOwnTAP starts an agent on an eoib0 that outlives it, and waits until it forwards.
+func launchOnOwnTAP(agent *lab.Daemon) error {
+	return inOrder(func() error { return agent.IP("tuntap add eoib0 mode tap") }, agent.Launch, func() error { return agent.Await(admin.Forwarding) })
+}
+
+// machineName is the name that a daemon's namespace was given, without the lab's own.
+func machineName(d *lab.Daemon) string {
+	return strings.TrimPrefix(d.Name, filepath.Base(filepath.Dir(d.Socket))+"-")
+}
+
+func kill(d *lab.Daemon) error {
+	d.Kill()
+	return nil
 }
 
 const (
@@ -85,4 +142,12 @@ const (
 func reach(from *lab.Namespace, to lab.Station) error {
 	_, err := from.Run("ping", "-n", "-c", "1", "-i", "0.2", "-w", "30", to.IPv4().String())
 	return err
+}
+
+// sleep waits for a time, or until ctx ends.
+func sleep(ctx context.Context, length time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(length):
+	}
 }

@@ -12,10 +12,15 @@ import (
 
 type commands struct {
 	Speed    speedCommand    `cmd:"" default:"withargs" help:"Compare throughput and latency with kernel VXLAN and a Linux bridge."`
+	Peers    peersCommand    `cmd:"" help:"Compare the speed between hosts of two gateways with that between hosts of one."`
+	Cluster  clusterCommand  `cmd:"" help:"Time how three nodes with no LAN get over faults."`
 	Failover failoverCommand `cmd:"" help:"Time what traffic loses when gateways fail and guests move."`
 	Restart  restartCommand  `cmd:"" help:"Time the outage when an agent restarts under --persist."`
 	Scale    scaleCommand    `cmd:"" help:"Measure idle daemons, 64 agents, a full gateway, and thousands of simulated vNICs."`
-	Soak     soakCommand     `cmd:"" help:"Kill and stop daemons at random under traffic, and watch for leaks."`
+	Full     fullCommand     `cmd:"" help:"Compare the CPU and memory of a gateway with 4,096 members with the release's."`
+	Soak     soakCommand     `cmd:"" help:"Kill and pause daemons at random under traffic, and watch for lost stations and leaks."`
+	Hogs     hogsCommand     `cmd:"" help:"Count the hosts that leave a healthy gateway while every CPU is busy."`
+	Idle     idleCommand     `cmd:"" help:"Compare an idle agent's wake-ups with the release's."`
 	Serve    serveCommand    `cmd:"" help:"Be the far end of speed --target."`
 }
 

@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/prometheus/procfs"
@@ -141,10 +140,7 @@ func (r *results) printTable(w io.Writer) error {
 		baseline = releaseName
 	}
 	fmt.Fprintf(w, "\n%s; on %s; %.1f%% of the CPU time was stolen.\nMedian of %d rounds, ± half their range, and (ratio to %s).\n\n", r.Machine, r.Fabric, 100*r.Stolen, r.Rounds, baseline)
-	table := tabwriter.NewWriter(w, 0, 0, 1, ' ', 0)
-	line := func(cells ...string) { fmt.Fprintf(table, "| %s\t|\n", strings.Join(cells, "\t| ")) }
-	line(append([]string{"Work", "Unit"}, r.Contenders...)...)
-	line(slices.Repeat([]string{"---"}, 2+len(r.Contenders))...)
+	report := newTable(append([]string{"Work", "Unit"}, r.Contenders...)...)
 	for _, row := range r.Rows {
 		cells := []string{row.Name, row.Unit}
 		for _, name := range r.Contenders {
@@ -157,9 +153,9 @@ func (r *results) printTable(w io.Writer) error {
 			}
 			cells = append(cells, text)
 		}
-		line(cells...)
+		report.add(cells...)
 	}
-	return table.Flush()
+	return report.write(w)
 }
 
 func (r *results) json() ([]byte, error) {

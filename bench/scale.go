@@ -18,11 +18,11 @@ type scaleCommand struct {
 }
 
 func (c *scaleCommand) Run(ctx context.Context) error {
-	err := withBinaries(func(binaries lab.Binaries) error {
+	err := withBuilds(func(today, release build) error {
 		return inOrder(
-			func() error { return withLab(ctx, binaries, measureIdle) },
-			func() error { return withLab(ctx, binaries, c.startAgents) },
-			func() error { return withLab(ctx, binaries, func(l *lab.Lab) error { return fillGateway(ctx, l) }) })
+			func() error { return withLab(ctx, today.binaries, measureIdle) },
+			func() error { return withLab(ctx, today.binaries, c.startAgents) },
+			func() error { return compareFullGateways(ctx, today, release, 1) })
 	})
 	for i := 0; i < len(c.Simulated) && err == nil; i++ {
 		err = errors.Join(simulateStorm(c.Simulated[i]), ctx.Err())

@@ -5,11 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"math/rand/v2"
 	"net"
+	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
@@ -23,10 +27,12 @@ const (
 	memorySlack     = 8 << 20
 	descriptorSlack = 4
 	goroutineSlack  = 4
+	// reachableWithin is far less than the 5 minutes for which the LAN's bridge keeps a wrong entry.
+	reachableWithin = 10 * time.Second
 )
 
 type soakCommand struct {
-	Minutes int    `default:"10" help:"How long to go on; at least 4."`
+	Minutes int    `default:"4" help:"How long to go on; at least 4."`
 	Seed    uint64 `default:"1" help:"Seed of the faults."`
 }
 
@@ -41,92 +47,187 @@ func (c *soakCommand) Run(ctx context.Context) error {
 		return errors.New("a trend needs at least 4 minutes")
 	}
 	return withBinaries(func(binaries lab.Binaries) error {
-		return withLab(ctx, binaries, func(l *lab.Lab) error { return c.soak(ctx, l) })
+		return withLab(ctx, binaries, func(l *lab.Lab) error {
+			n := new(soakNetwork)
+			err := n.start(l, time.Duration(c.Minutes)*2*time.Minute)
+			if err == nil {
+				err = c.soak(ctx, n)
+			}
+			if err != nil && ctx.Err() == nil {
+				err = errors.Join(fmt.Errorf("with seed %d: %w", c.Seed, err), n.keepEvidence(l))
+			}
+			return errors.Join(err, n.stations.close())
+		})
 	})
 }
 
-func (c *soakCommand) soak(ctx context.Context, l *lab.Lab) error {
-	// The first gateway and the first host are stopped but never killed, so a leak adds up.
-	daemons, hosts, err := soakNetwork(l, time.Duration(c.Minutes)*2*time.Minute)
-	if err != nil {
-		return err
-	}
-	survivors, history := []*lab.Daemon{daemons[0], hosts[0]}, make([][]health, 2)
+func (c *soakCommand) soak(ctx context.Context, n *soakNetwork) error {
+	// The first gateway and the first host are paused but never killed, so a leak adds up.
+	survivors, history := []*lab.Daemon{n.gateways[0], n.agents[0]}, make([][]health, 2)
 	r, faults := rand.New(rand.NewPCG(c.Seed, 0)), 0
+	report := newTable("Minute", "Faults so far", "Slowest check", "Gateway: MiB, descriptors, goroutines", "Agent: the same")
 	for minute := 1; minute <= c.Minutes; minute++ {
-		for end := time.Now().Add(time.Minute); time.Now().Before(end) && err == nil; faults++ {
-			d := daemons[r.IntN(len(daemons))]
-			err = errors.Join(ctx.Err(), upset(d, r.IntN(2) == 0 && !slices.Contains(survivors, d), time.Duration(r.ExpFloat64()*float64(2*time.Second))))
-			time.Sleep(time.Duration(r.Int64N(int64(time.Second))))
+		var slowest time.Duration
+		for end := time.Now().Add(time.Minute); time.Now().Before(end); {
+			faults++
+			f := n.drawFault(r, survivors)
+			progress(fmt.Sprintf("%s  fault %d: %s", time.Now().Format("15:04:05.000"), faults, f))
+			took, err := n.suffer(f)
+			if err = errors.Join(ctx.Err(), err); err != nil {
+				return fmt.Errorf("fault %d, %s: %w", faults, f, err)
+			}
+			slowest = max(slowest, took)
 		}
-		if err := errors.Join(err, healed(daemons, hosts)); err != nil {
-			return fmt.Errorf("in minute %d: %w", minute, err)
-		}
-		fmt.Printf("minute %2d: healed after %3d faults", minute, faults)
-		for i, name := range []string{"gateway", "agent"} {
-			h, err := examine(survivors[i])
+		cells := []string{strconv.Itoa(minute), strconv.Itoa(faults), seconds(slowest.Seconds())}
+		for i, d := range survivors {
+			h, err := examine(d)
 			if err != nil {
 				return err
 			}
 			history[i] = append(history[i], h)
-			fmt.Printf("; %s %.1f MiB, %d descriptors, %d goroutines", name, h.MiB(), h.Descriptors, h.goroutines)
+			cells = append(cells, fmt.Sprintf("%.1f, %d, %d", h.MiB(), h.Descriptors, h.goroutines))
 		}
-		fmt.Println()
+		report.add(cells...)
 	}
-	return errors.Join(flat("gateway", history[0]), flat("agent", history[1]))
+	return errors.Join(report.print(fmt.Sprint("seed ", c.Seed)), flat("gateway", history[0]), flat("agent", history[1]))
 }
 
-// soakNetwork has two active gateways, and four hosts whose addresses outlive their
-// agents. Each host sends 200 pings of 20 kB a second to the LAN and to the next.
-func soakNetwork(l *lab.Lab, atMost time.Duration) (all, hosts []*lab.Daemon, err error) {
-	const hostCount = 4
+// soakNetwork has two active gateways, four busy hosts, and two quiet ones with a quiet
+// guest each. Each busy host sends 200 pings of 20 kB a second to the LAN and to the next.
+type soakNetwork struct {
+	gateways, agents []*lab.Daemon
+	stations         survey
+}
+
+func (n *soakNetwork) daemons() []*lab.Daemon { return slices.Concat(n.gateways, n.agents) }
+
+func (n *soakNetwork) start(l *lab.Lab, atMost time.Duration) error {
+	const busyHosts, firstQuiet = 4, 100
 	for i := range 2 {
 		d, err := l.Gateway(fmt.Sprint("gw", i), "--allow", "any", "--metrics", soakMetrics)
 		if err != nil {
-			return nil, nil, err
+			return err
 		}
-		all = append(all, d)
+		n.gateways = append(n.gateways, d)
 	}
-	for i := range lab.Station(hostCount) {
-		ns, err := l.Namespace(fmt.Sprint("host", i))
+	if err := listen(&n.stations.talkers, "the LAN", l.LAN, "br0", lanStation); err != nil {
+		return err
+	}
+	for i := range lab.Station(busyHosts) {
+		name := fmt.Sprint("host", i)
+		ns, err := l.Namespace(name)
 		if err != nil {
-			return nil, nil, err
+			return err
 		}
-		d := ns.Daemon("eoibhost", fmt.Sprint("host", i), "--metrics", soakMetrics)
-		if err := inOrder(func() error { return ns.IP("tuntap add eoib0 mode tap") }, d.Launch, func() error { return d.Online(firstHost + i) }); err != nil {
-			return nil, nil, err
+		d := ns.Daemon("eoibhost", name, "--hostname", name, "--metrics", soakMetrics)
+		err = inOrder(
+			func() error { return launchOnOwnTAP(d) },
+			func() error { return d.Online(firstHost + i) },
+			func() error { return listen(&n.stations.talkers, name, ns, "eoib0", firstHost+i) })
+		if err != nil {
+			return err
 		}
-		for _, target := range []lab.Station{lanStation, firstHost + (i+1)%hostCount} {
+		for _, target := range []lab.Station{lanStation, firstHost + (i+1)%busyHosts} {
 			if _, err := ns.Start("sh", "-c", fmt.Sprintf("exec ping -q -i 0.005 -s 20000 -w %.0f %s 2>/dev/null", atMost.Seconds(), target.IPv4())); err != nil {
-				return nil, nil, err
+				return err
 			}
 		}
-		all, hosts = append(all, d), append(hosts, d)
+		n.agents = append(n.agents, d)
 	}
-	return all, hosts, nil
+	for i, bridged := range []bool{true, false} {
+		d, err := n.stations.addQuietHost(l, firstQuiet+2*lab.Station(i), bridged)
+		if err != nil {
+			return err
+		}
+		n.agents = append(n.agents, d)
+	}
+	_, err := n.stations.check(reachableWithin)
+	return err
 }
 
-func upset(d *lab.Daemon, kill bool, length time.Duration) error {
-	if d.Ended() {
-		return fmt.Errorf("%s ended by itself: %s", d.Process, d.Log())
-	}
-	if kill {
-		d.Kill()
-		time.Sleep(length)
-		return d.Launch()
-	}
-	err := d.Signal(syscall.SIGSTOP)
-	time.Sleep(length)
-	return errors.Join(err, d.Signal(syscall.SIGCONT))
+// soakFault is a daemon's absence, and the calm between its return and the check.
+type soakFault struct {
+	daemon       *lab.Daemon
+	kill         bool // else it is paused
+	length, calm time.Duration
 }
 
-func healed(daemons, hosts []*lab.Daemon) (err error) {
-	for _, d := range daemons {
-		err = errors.Join(err, d.Await(admin.Forwarding))
+func (f soakFault) String() string {
+	verb := "paused"
+	if f.kill {
+		verb = "killed"
 	}
-	for _, host := range hosts {
-		for target := lanStation; target < firstHost+lab.Station(len(hosts)) && err == nil; target++ {
-			err = reach(host.Namespace, target)
+	return fmt.Sprintf("%s is %s for %v", machineName(f.daemon), verb, f.length.Round(time.Millisecond))
+}
+
+// drawFault picks a gateway as often as an agent. Lengths are even on a logarithmic
+// scale, from well under a failover to well over a member's expiry.
+func (n *soakNetwork) drawFault(r *rand.Rand, survivors []*lab.Daemon) soakFault {
+	const shortest, longest = 50 * time.Millisecond, 8 * time.Second
+	among := [][]*lab.Daemon{n.gateways, n.agents}[r.IntN(2)]
+	d := among[r.IntN(len(among))]
+	return soakFault{
+		daemon: d,
+		kill:   r.IntN(2) == 0 && !slices.Contains(survivors, d),
+		length: time.Duration(float64(shortest) * math.Pow(float64(longest/shortest), r.Float64())),
+		calm:   time.Duration(r.Int64N(int64(time.Second))),
+	}
+}
+
+// suffer causes a fault, and returns how long the check after it took. If a gateway is
+// away for long, the stations must be reachable without it too.
+func (n *soakNetwork) suffer(f soakFault) (time.Duration, error) {
+	leave := func() error { return f.daemon.Signal(syscall.SIGSTOP) }
+	comeBack := func() error { return f.daemon.Signal(syscall.SIGCONT) }
+	if f.kill {
+		leave, comeBack = func() error { return kill(f.daemon) }, f.daemon.Launch
+	}
+	if err := leave(); err != nil {
+		return 0, err
+	}
+	time.Sleep(f.length)
+	if f.length > time.Second && slices.Contains(n.gateways, f.daemon) {
+		if _, err := n.stations.check(reachableWithin); err != nil {
+			return 0, errors.Join(fmt.Errorf("while it is away: %w", err), comeBack())
+		}
+	}
+	if err := comeBack(); err != nil {
+		return 0, err
+	}
+	time.Sleep(f.calm)
+	took, err := n.stations.check(reachableWithin)
+	for _, d := range n.daemons() {
+		if err == nil {
+			err = d.Await(admin.Forwarding)
+		}
+	}
+	return took, err
+}
+
+// keepEvidence saves the logs and tables of a network that has failed, before the lab removes them.
+func (n *soakNetwork) keepEvidence(l *lab.Lab) error {
+	dir, err := os.MkdirTemp("", "eoib-soak-")
+	if err != nil {
+		return err
+	}
+	progress("logs and tables are in " + dir)
+	write := func(name, text string) error { return os.WriteFile(filepath.Join(dir, name), []byte(text), 0o644) }
+	lanTable, err := l.LAN.Run("bridge", "-statistics", "fdb", "show", "dynamic")
+	err = errors.Join(err, write("lan.fdb", lanTable))
+	for _, d := range n.daemons() {
+		var logs strings.Builder
+		for _, p := range l.Processes() {
+			if strings.Contains(p.String(), d.Socket) {
+				logs.WriteString(p.Log())
+			}
+		}
+		err = errors.Join(err, write(machineName(d)+".log", logs.String()))
+		for _, command := range []string{"status", "fdb"} {
+			answer, askErr := d.Ask(command)
+			if askErr != nil {
+				answer = askErr.Error()
+			}
+			err = errors.Join(err, write(machineName(d)+"."+command, answer))
 		}
 	}
 	return err
