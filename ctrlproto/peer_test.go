@@ -370,3 +370,99 @@ func TestHostsAnnounceAgainWhenTheirOldGatewayWakes(t *testing.T) {
 		t.Errorf("the LAN does not reach the host, or its old gateway still has %d members", members(p.gateways[0]))
 	}
 }
+
+func TestAMACThatTwoGatewaysClaimTakesTheLAN(t *testing.T) {
+	p := newPeering(t, 3, nil)
+	guest, third := p.AddGuest(p.hosts[0][0]), p.hosts[2][0].Station()
+	speak(t, guest)
+	p.Run(2 * time.Second)
+	guest.Host = p.hosts[1][0]
+	guest.SendTo(p.hosts[1][1].Station().Key.MAC()) // which only the new gateway sees
+	p.Run(200 * time.Millisecond)
+	if third.Host.Host.Table().Lookup(guest.Key).Seat != nil {
+		t.Error("the third gateway has picked one of the two")
+	}
+	speak(t, guest)
+	p.Run(1500 * time.Millisecond)
+	if got := way(third, guest) + " " + way(guest, third); got != "direct direct" {
+		t.Errorf("once the old gateway has given it up, frames go %s", got)
+	}
+}
+
+func TestReplayedPacketsDoNotBringAPeerBack(t *testing.T) {
+	p := newPeering(t, 2, nil)
+	var recorded []*ctrlsim.Datagram
+	p.Trace = func(d *ctrlsim.Datagram) {
+		if d.From.GID.GUID() == p.gateways[1].GUID() && strings.HasPrefix(ctrlproto.Describe(d.Bytes), "hello") {
+			recorded = append(recorded, d)
+		}
+	}
+	p.Run(time.Second)
+	p.gateways[1].Crash()
+	p.Run(4 * time.Second)
+	sent := p.gateways[0].Sent.Datagrams
+	p.Trace = func(d *ctrlsim.Datagram) {
+		if d.To.GID.GUID() == p.gateways[1].GUID() {
+			t.Fatalf("it sent the dead gateway a %s", ctrlproto.Describe(d.Bytes))
+		}
+	}
+	for _, d := range recorded {
+		p.Inject(d)
+		p.Run(50 * time.Millisecond)
+	}
+	if len(recorded) < 10 || p.gateways[0].Sent.Datagrams == sent {
+		t.Errorf("only %d hellos were replayed, or the gateway has stopped", len(recorded))
+	}
+}
+
+func TestARestartedAgentWaitsUntilThePeerHasItsNewAddress(t *testing.T) {
+	p := newPeering(t, 2, func(p *peering) { p.gateways[0].GatewayConfig.Priority = 1 })
+	host, far := p.hosts[0][0], p.hosts[1][0].Station()
+	p.gateways[1].Ignores = p.gateways[0]
+	host.Start()
+	p.Run(1700 * time.Millisecond)
+	if got := way(host.Station(), far); got != "LAN" {
+		t.Errorf("its frames go %s", got)
+	}
+}
+
+func TestTheLastFramesThroughTheOldGatewayMoveNothing(t *testing.T) {
+	p := newPeering(t, 2, nil)
+	guest := p.AddGuest(p.hosts[0][0])
+	speak(t, guest)
+	p.Run(time.Second)
+	p.gateways[0].Gateway.SetDraining(p.Now(), true)
+	p.gateways[0].Flush()
+	for _, c := range []struct {
+		after time.Duration
+		stays bool
+	}{{50 * time.Millisecond, true}, {time.Second, false}} {
+		p.Run(c.after)
+		next := p.gateways[1].Gateway
+		if err := next.SeenOnLAN(p.Now(), guest.Key); err != nil || (next.Table().Lookup(guest.Key).Seat != nil) != c.stays {
+			t.Errorf("%v after the move the entry should stay: %v (%v)", c.after, c.stays, err)
+		}
+	}
+}
+
+func TestAPeerWhoseKeyIsWithdrawnIsClosedAtOnce(t *testing.T) {
+	old, next := ctrlproto.Key{1}, ctrlproto.Key{2}
+	p := newPeering(t, 2, func(p *peering) {
+		for side, keys := range [][]ctrlproto.Key{{old, next}, {old}} {
+			for _, n := range append(p.hosts[side], p.gateways[side]) {
+				n.Keys = keys
+			}
+		}
+	})
+	near, far := p.hosts[0][0].Host, p.hosts[1][0].Station()
+	if way(far, p.hosts[0][0].Station()) != "direct" {
+		t.Fatal("gateways with one key in common do not peer")
+	}
+	p.gateways[0].SetKeys(next)
+	p.gateways[0].Gateway.SetPolicy(p.Now(), p.gateways[0].Policy, []ctrlproto.Key{next})
+	p.gateways[0].Flush()
+	p.Run(5 * time.Millisecond)
+	if near.Table().Lookup(far.Key).Seat != nil || near.Paths().Departed(p.Now(), far.Key) != nil {
+		t.Error("its members are still accepted")
+	}
+}

@@ -221,6 +221,9 @@ func destination(e *mactable.Endpoint) ib.Dest {
 
 // ToMember implements forward.Routes.
 func (n *Node) ToMember(seat *mactable.Seat, _ int, _ eth.Priority) ib.Dest {
+	if n.Gateway != nil && !seat.Member().IsLocal() {
+		n.world.breaches = append(n.world.breaches, fmt.Errorf("at %v %s relayed to a member of %s", n.world.now, n.Name, seat.Member().Peer.Name))
+	}
 	return destination(&seat.Member().Endpoint)
 }
 

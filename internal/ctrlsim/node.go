@@ -34,7 +34,8 @@ type Node struct {
 	Deaf bool
 	// Ignores, if set, is a node from which this one receives nothing.
 	Ignores *Node
-	// Paused stops the node as SIGSTOP does, though what arrives is lost.
+	// Paused stops the node as SIGSTOP does. Control packets wait for it, as far as a QP
+	// holds them, and frames are lost.
 	Paused bool
 	// CutFromLAN leaves a gateway's uplink up, on a LAN of its own.
 	CutFromLAN bool
@@ -56,6 +57,7 @@ type Node struct {
 	endpoint mactable.Endpoint
 	groups   ctrlproto.Groups
 	deadline time.Duration
+	backlog  []*Datagram // what arrived while it was paused
 
 	uplinkUp     bool
 	gatewayMAC   eth.MAC
@@ -116,6 +118,7 @@ func (n *Node) Start() *Node {
 	}
 	e.Data[0], e.Tag = e.Control+2, ib.Tag(w.Rand.Uint32())
 	n.SetKeys(n.Keys...)
+	n.backlog = nil
 	if c := n.GatewayConfig; c != nil {
 		c.Endpoint, c.SessionQPN = *e, e.Control+1
 		n.Gateway = ctrlproto.NewGateway(w.now, *c)
@@ -202,6 +205,10 @@ func (n *Node) owns(a ib.Addr) bool {
 }
 
 func (n *Node) receive(d *Datagram) {
+	const queueDepth = 256
+	if n.Paused && !n.Deaf && len(n.backlog) < queueDepth {
+		n.backlog = append(n.backlog, d)
+	}
 	if !n.running() || n.Deaf {
 		return
 	}
@@ -216,6 +223,16 @@ func (n *Node) receive(d *Datagram) {
 		_ = n.machine.Handle(n.world.now, d.From, d.packet) // a daemon only counts these
 	}
 	n.Flush()
+}
+
+// wake gives a node that is no longer paused what has waited for it.
+func (n *Node) wake() {
+	if len(n.backlog) > 0 && !n.Paused {
+		for _, d := range n.backlog {
+			n.receive(d)
+		}
+		n.backlog = nil
+	}
 }
 
 // Flush carries out the machine's output. Call it after calling the machine.

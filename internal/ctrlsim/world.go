@@ -80,6 +80,9 @@ func (w *World) Now() time.Duration { return w.now }
 func (w *World) Run(d time.Duration) {
 	for end := w.now + d; w.now < end; {
 		w.now += step
+		for _, n := range w.nodes {
+			n.wake()
+		}
 		due := w.slot(0)
 		for _, d := range *due {
 			d.to.receive(d.datagram)
