@@ -128,7 +128,7 @@ func (g *Gateway) handleJoin(now time.Duration, from ib.Addr, p Packet, m *join)
 func (g *Gateway) contest(now time.Duration, newcomer *mactable.Member, sameAgent bool) (trouble Trouble, wait bool) {
 	namesake, holder := g.sessions[newcomer.ID], g.assigned[newcomer.MAC]
 	// A QP has one owner, so a join from the namesake's own QP shows that it is dead.
-	takesOver := sameAgent || namesake != nil && (namesake.probes > holderProbes || namesake.seat.Member().Endpoint.ControlAddr() == newcomer.Endpoint.ControlAddr())
+	takesOver := sameAgent || namesake != nil && (namesake.probes > g.namesakeProbes() || namesake.seat.Member().Endpoint.ControlAddr() == newcomer.Endpoint.ControlAddr())
 	switch {
 	case namesake != nil && !takesOver:
 		return g.challenge(now, namesake, fmt.Sprintf("another agent on this port already runs a vNIC named %s: choose another --name", newcomer.VNIC))
@@ -141,6 +141,15 @@ func (g *Gateway) contest(now time.Duration, newcomer *mactable.Member, sameAgen
 		return Trouble{Full, fmt.Sprintf("gateway %s has its limit of %d vNICs: raise --max-vnics, or add a gateway", g.config.Name, g.config.MaxMembers)}, false
 	}
 	return Trouble{}, false
+}
+
+// namesakeProbes is how many probes a member may miss before another agent on its own port
+// takes its name. That is nearly always its successor after a crash, whose traffic waits.
+func (g *Gateway) namesakeProbes() int {
+	if g.config.Cooperative {
+		return holderProbes / 2
+	}
+	return holderProbes
 }
 
 func (g *Gateway) challenge(now time.Duration, holder *session, detail string) (trouble Trouble, wait bool) {

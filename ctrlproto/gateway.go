@@ -131,6 +131,9 @@ func (g *Gateway) Floods() bool { return g.bridging > 0 }
 
 // Deadline returns when Tick is next due.
 func (g *Gateway) Deadline() time.Duration {
+	if g.imports.hasWork() {
+		return g.last
+	}
 	return min(g.advertAt, g.probeAt, g.lookAt, g.journal.deadline())
 }
 

@@ -28,7 +28,9 @@ type hostSession struct {
 
 	ready bool // it has had a whole table
 	lost  bool // the gateway does not answer
-	ended bool // lost, and the gateway has forgotten the session: only a join helps
+	// awaitsTable is set after a move, until the new gateway's table has come.
+	awaitsTable bool
+	ended       bool // lost, and the gateway has forgotten the session: only a join helps
 
 	began        time.Duration
 	movedAt      time.Duration // when the host came to this gateway from another
@@ -64,66 +66,17 @@ func (h *Host) beginSession(now time.Duration, p Packet, m *ack) {
 	case old.gateway.id != s.gateway.id:
 		h.move(now, old, s)
 	case old.gateway == s.gateway && !old.lost:
-		s.replica, s.sweepAt, s.movedAt, s.toAnnounce = old.replica, old.sweepAt, old.movedAt, nil
+		s.replica, s.sweepAt, s.movedAt, s.awaitsTable, s.toAnnounce = old.replica, old.sweepAt, old.movedAt, old.awaitsTable, nil
 		s.replica.joined, s.replica.latest = m.joined, max(s.replica.latest, m.joined)
 	default:
 		s.movedAt = old.movedAt
-		h.paths.expireAt(now + sendOnFor(m.timers.Expiry))
+		h.paths.expireAt(old.sendUntil(now, m))
 	}
 	h.table.PutMember(m.member)
 	h.table.Put(now, m.member.Key(), m.member.ID)
 	a.gateway.failures = 0
 	h.session, h.attempt, h.chooseAt, h.troubled = s, nil, now, longAgo
 	h.acked(now, m)
-}
-
-// move leaves one gateway for another. A cooperative host keeps its table until the new
-// gateway's has replaced it, so its direct paths work throughout.
-func (h *Host) move(now time.Duration, old, next *hostSession) {
-	next.movedAt, h.abandoned = now, nil
-	if !h.config.Cooperative {
-		h.tell(old, &leave{ticket: old.ticket})
-		h.table.Clear()
-		return
-	}
-	h.tell(old, &leave{old.ticket, next.gateway.id})
-	if old.lost {
-		h.abandoned = old
-	}
-
-	// The old gateway's hosts know this one's addresses, and will for an expiry time.
-	if own := h.table.Seat(h.self); own != nil {
-		for _, key := range own.Keys() {
-			h.paths.add(key, acceptance{old.gateway.id, max(h.table.Lookup(key).Since(), old.movedAt), never})
-		}
-	}
-	until := now + sendOnFor(min(old.ack.timers.Expiry, next.ack.timers.Expiry))
-	if old.ack.terms.FabricMTU != next.ack.terms.FabricMTU {
-		until = now
-	}
-	h.paths.expireAt(until)
-	h.paths.publish() // before the table says that these paths are needed
-
-	for seat := range h.table.Seats() {
-		switch m := seat.Member(); {
-		case m.ID == h.self:
-		case m.Peer.ID == next.gateway.id:
-			h.table.PutMember(withPeer(m, mactable.Peer{}))
-		case !m.AcceptsPeers:
-			h.apply(now, change{operation: removeMember, id: m.ID, lingers: true})
-		case m.IsLocal():
-			h.table.PutMember(withPeer(m, mactable.Peer{ID: old.gateway.id, Name: old.gateway.advert.name}))
-		}
-	}
-}
-
-// leaveAgain answers the return of the gateway that the host abandoned. That may have missed
-// the leave, and may have woken with a frame in hand that taught the LAN the old place.
-func (h *Host) leaveAgain(now time.Duration) {
-	s := h.session
-	h.tell(h.abandoned, &leave{h.abandoned.ticket, s.gateway.id})
-	h.abandoned = nil
-	s.toAnnounce, s.announcements, s.announceAt = h.guests(), 0, now
 }
 
 // apply makes one change to the table, and to the paths that go with it.
@@ -249,6 +202,10 @@ func (s *hostSession) accepts(p Packet, nonce Nonce) bool {
 func (h *Host) checkReplica(now time.Duration) {
 	s := h.session
 	s.ready = s.ready || s.replica.following
+	if s.awaitsTable && s.replica.following {
+		s.awaitsTable = false
+		h.forgetUnknownGuests(now)
+	}
 	switch {
 	case s.replica.evicted:
 		h.lose(now, true)

@@ -19,6 +19,9 @@ type imports struct {
 	members      map[mactable.MemberID]*imported
 	staleMembers map[mactable.MemberID]bool
 	staleKeys    map[mactable.Key]bool
+	// keysToDo is stale keys that have been put in order, and wait their turn.
+	keysToDo []mactable.Key
+	assigned map[eth.MAC]int // how many members have each MAC
 	// crowdedOut has the members of which something was left out for want of room.
 	crowdedOut map[mactable.MemberID]bool
 }
@@ -40,8 +43,13 @@ const (
 )
 
 func newImports() imports {
-	return imports{map[mactable.MemberID]*imported{}, map[mactable.MemberID]bool{}, map[mactable.Key]bool{}, map[mactable.MemberID]bool{}}
+	return imports{
+		members: map[mactable.MemberID]*imported{}, assigned: map[eth.MAC]int{},
+		staleMembers: map[mactable.MemberID]bool{}, staleKeys: map[mactable.Key]bool{}, crowdedOut: map[mactable.MemberID]bool{},
+	}
 }
+
+func (i *imports) hasWork() bool { return len(i.staleKeys)+len(i.keysToDo) > 0 }
 
 func (i *imports) markStale(seat *mactable.Seat) {
 	i.staleMembers[seat.Member().ID] = true
@@ -87,22 +95,13 @@ func (g *Gateway) applyPeers(now time.Duration, p *peer, c change) {
 		g.followRemoval(now, p, c)
 	case putEntry:
 		g.followMove(now, p, c)
+	case removeEntry:
+		g.followEntryRemoval(now, p, c)
 	default:
 	}
 	c.apply(now, p.table)
-}
-
-// followMove gives up a local guest that a peer has just learned at one of its own members.
-// The guest may send only unicast, which the LAN does not show to this gateway.
-func (g *Gateway) followMove(now time.Duration, p *peer, c change) {
-	here, there, to := g.Table().Lookup(c.key), p.table.Lookup(c.key).Seat, g.Table().Seat(c.id)
-	switch {
-	case here.Seat == nil || !here.Seat.Member().IsLocal():
-	case to == nil || to.Member().Peer.ID != p.gateway.id || g.declineKey(to, c.key) == declinedPolicy:
-	case there != nil && there.Member().IsLocal(): // the peer only repeats itself
-	case now-here.Since() < doubtAfter(p.gateway.advert.heartbeat): // the peer's claim may be the older
-	case g.mayMove(now, c.key):
-		g.record(now, change{operation: removeEntry, key: c.key})
+	if c.operation == putMember && p.table.Seat(c.member.ID) == nil { // the copy is full
+		delete(p.claimed, c.member.ID)
 	}
 }
 
@@ -121,6 +120,19 @@ func (g *Gateway) followRemoval(now time.Duration, p *peer, c change) {
 	}
 }
 
+// followEntryRemoval passes on that an entry lingers, and has the reason looked at again for
+// which its member takes the LAN.
+func (g *Gateway) followEntryRemoval(now time.Duration, p *peer, c change) {
+	there, here := p.table.Lookup(c.key).Seat, g.Table().Lookup(c.key).Seat
+	switch {
+	case there == nil || !there.Member().IsLocal():
+	case here == nil && p.declined[there.Member().ID] != "":
+		g.imports.staleMembers[there.Member().ID] = true
+	case here != nil && c.lingers && here.Member().Peer.ID == p.gateway.id:
+		g.journal.record(now, change{operation: removeEntry, key: c.key, lingers: true})
+	}
+}
+
 // awaitClaim keeps a member that has moved to a peer until that peer's table lists it.
 func (g *Gateway) awaitClaim(now time.Duration, seat *mactable.Seat, p *peer) {
 	g.imports.members[seat.Member().ID] = &imported{claimBy: now + p.keepFor}
@@ -132,13 +144,16 @@ func (g *Gateway) removeImport(now time.Duration, seat *mactable.Seat, lingers b
 	for _, key := range seat.Keys() {
 		g.imports.staleKeys[key] = true // another may claim it
 	}
-	g.unindexLID(seat)
+	g.unindexSeat(seat)
 	delete(g.imports.members, id)
 	g.journal.record(now, change{operation: removeMember, id: id, lingers: lingers})
 }
 
-// reconcile brings the stale members and keys up to date. It goes in order, so that a
-// simulation can replay it.
+// keysPerStep keeps the taking of a large table from holding up the gateway's hellos.
+const keysPerStep = 2048
+
+// reconcile brings the stale members up to date, and the stale keys or a part of them. It
+// goes in order, so that a simulation can replay it.
 func (g *Gateway) reconcile(now time.Duration) {
 	i := &g.imports
 	for len(i.staleMembers) > 0 {
@@ -148,12 +163,16 @@ func (g *Gateway) reconcile(now time.Duration) {
 			g.reconcileMember(now, id)
 		}
 	}
-	if len(i.staleKeys) > 0 {
-		keys := slices.Sorted(maps.Keys(i.staleKeys))
-		i.staleKeys = map[mactable.Key]bool{}
-		for _, key := range keys {
-			g.reconcileKey(now, key)
-		}
+	if len(i.keysToDo) == 0 && len(i.staleKeys) > 0 {
+		i.keysToDo, i.staleKeys = slices.Sorted(maps.Keys(i.staleKeys)), map[mactable.Key]bool{}
+	}
+	n := min(len(i.keysToDo), keysPerStep)
+	for _, key := range i.keysToDo[:n] {
+		g.reconcileKey(now, key)
+	}
+	i.keysToDo = i.keysToDo[n:]
+	if len(i.keysToDo) == 0 {
+		i.keysToDo = nil
 	}
 }
 
@@ -217,10 +236,10 @@ func (g *Gateway) importMember(now time.Duration, m *mactable.Member, claimBy ti
 		return ""
 	}
 	if seat != nil {
-		g.unindexLID(seat)
+		g.unindexSeat(seat)
 	}
 	g.journal.record(now, change{operation: putPeerMember, member: m})
-	g.indexLID(g.Table().Seat(m.ID))
+	g.indexSeat(g.Table().Seat(m.ID))
 	g.markSharers(now, &m.Endpoint)
 	return ""
 }
@@ -239,110 +258,11 @@ func commonVLANs(a, b eth.VLANSet) eth.VLANSet {
 	return common
 }
 
-func (g *Gateway) reconcileKey(now time.Duration, key mactable.Key) {
-	current := g.Table().Lookup(key).Seat
-	if current != nil && current.Member().IsLocal() {
-		g.markTaken(now, key, current.Member())
-		return
-	}
-	owner, claims := g.claimsOn(key)
-	if claims == 0 && current != nil && now < g.imports.members[current.Member().ID].claimBy {
-		owner, claims = current, 1
-	}
-	// An address that two gateways claim takes the LAN until one gives it up.
-	if claims == 1 && owner != nil {
-		id, declined := owner.Member().ID, g.declineKey(owner, key)
-		if declined == "" {
-			if owner != current {
-				g.journal.record(now, change{operation: putPeerEntry, key: key, id: id})
-			}
-			return
-		}
-		if p := g.peerByID(owner.Member().Peer.ID); p != nil {
-			p.declined[id] = declined
-		}
-		if declined == declinedRoom {
-			g.imports.crowdedOut[id] = true
-		}
-	}
-	if current != nil {
-		// While a peer still lists the key, its host goes on sending from it for a moment.
-		g.journal.record(now, change{operation: removeEntry, key: key, lingers: claims > 0 && g.declineKey(current, key) != declinedPolicy})
-	}
-}
-
-// claimsOn counts the peers' members that have a key. owner is the seat here of one of them,
-// or nil if it was not taken.
-func (g *Gateway) claimsOn(key mactable.Key) (owner *mactable.Seat, claims int) {
-	for _, p := range g.peers {
-		there := p.table.Lookup(key).Seat
-		if there == nil || !there.Member().IsLocal() {
-			continue
-		}
-		if here := g.Table().Seat(there.Member().ID); here == nil || here.Member().Peer.ID == p.gateway.id { // else the member has moved on
-			owner, claims = here, claims+1
-		}
-	}
-	return owner, claims
-}
-
-// declineKey says why a peer's member may not have a key in this table, or is empty.
-func (g *Gateway) declineKey(seat *mactable.Seat, key mactable.Key) string {
-	m, mac := seat.Member(), key.MAC()
-	terms, current := g.imports.members[m.ID], g.Table().Lookup(key).Seat
-	guests := seat.Guests() // with this key
-	if current != seat {
-		guests++
-	}
-	switch _, entries := g.Table().Size(); {
-	case !m.VLANs.Contains(key.VLAN()), g.assigned[mac] != nil, g.pinned[mac] && mac != terms.grant.MAC, terms.grant.OwnMACOnly && mac != terms.ownMAC:
-		return declinedPolicy
-	case mac != m.MAC && 1+guests > terms.grant.MACLimit, current == nil && entries >= g.config.MaxMACs:
-		return declinedRoom
-	}
-	return ""
-}
-
-// markTaken tells a local member which peers have one of its keys, at its present address.
-func (g *Gateway) markTaken(now time.Duration, key mactable.Key, member *mactable.Member) {
-	var takenBy gatewayList
-	for _, p := range g.peers {
-		if there := p.table.Lookup(key).Seat; there != nil && member.AcceptsPeers && there.Member().ID == member.ID {
-			e := there.Member().Endpoint
-			e.Global = member.Endpoint.Global // each gateway knows of other ports that share the LID
-			if e == member.Endpoint {
-				takenBy = takenBy.with(p.gateway.id)
-			}
-		}
-	}
-	if takenBy != g.journal.takenBy[key] {
-		g.journal.record(now, change{operation: putEntry, key: key, id: member.ID, takenBy: takenBy})
-	}
-}
-
-// peerEntrySeenOnLAN takes a frame from the uplink whose source is a peer's member's. Either
-// the peer put it there, or the station has moved, and only the peer can tell which.
-func (g *Gateway) peerEntrySeenOnLAN(now time.Duration, seat *mactable.Seat, key mactable.Key) {
-	switch p := g.peerByID(seat.Member().Peer.ID); {
-	case now < p.silentAt():
-		if len(p.seenOnLAN) == 0 {
-			p.seenAt = p.gateway.stamp
-		}
-		if len(p.seenOnLAN) < maxWithdrawn {
-			p.seenOnLAN = append(p.seenOnLAN, key)
-		}
-	default:
-		p.table.Remove(key)
-		p.edited = true
-		g.record(now, change{operation: removeEntry, key: key, lingers: true})
-	}
-}
-
 // makeRoomForMember prepares the table for a new local member. If that was a peer's until
 // now it keeps its entries, which are returned.
 func (g *Gateway) makeRoomForMember(now time.Duration, id mactable.MemberID) []mactable.Key {
 	if seat := g.Table().Seat(id); seat != nil {
-		g.unindexLID(seat)
+		g.unindexSeat(seat)
 		delete(g.imports.members, id)
 		return slices.Clone(seat.Keys())
 	}

@@ -39,7 +39,7 @@ func (g *Gateway) mayUse(s *session, key mactable.Key) bool {
 	if !member.VLANs.Contains(key.VLAN()) {
 		return false
 	}
-	return mac == member.MAC || !s.terms.OwnMACOnly && g.assigned[mac] == nil && !g.pinned[mac]
+	return mac == member.MAC || !s.terms.OwnMACOnly && g.assigned[mac] == nil && g.imports.assigned[mac] == 0 && !g.pinned[mac]
 }
 
 // Learn takes the source of a frame from a member. Without an error the key is
@@ -56,6 +56,10 @@ func (g *Gateway) Learn(now time.Duration, id mactable.MemberID, key mactable.Ke
 		return ErrMACLimit
 	case owner != nil && !g.mayMove(now, key):
 		return ErrFlapping
+	}
+	if owner != nil && !owner.Member().IsLocal() && g.uplinkUp {
+		// The guest's own frames may all stay on the fabric, and the LAN still has its old place.
+		g.output.ToLAN = append(g.output.ToLAN, lanProbe(g.config.Network.gatewayMAC(owner.Member().Peer.ID), key.MAC(), key.VLAN()))
 	}
 	g.record(now, change{operation: putEntry, key: key, id: id})
 	return nil

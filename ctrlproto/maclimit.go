@@ -130,7 +130,8 @@ func (s *hostSession) nextQuietList() time.Duration {
 }
 
 func (h *Host) listQuiet(now time.Duration) {
-	s, own := h.session, h.table.Seat(h.self)
+	s := h.session
+	own := h.table.Seat(s.ticket.member)
 	m := &quiet{ticket: s.ticket}
 	for _, key := range own.Keys() {
 		if quietFor := now - h.table.Lookup(key).Seen() - touchEvery; key.MAC() != own.Member().MAC && quietFor >= giveWayAfter-quietLasts {

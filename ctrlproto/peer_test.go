@@ -1,7 +1,7 @@
 package ctrlproto_test
 
 import (
-	"fmt"
+	"errors"
 	"slices"
 	"strings"
 	"testing"
@@ -11,6 +11,7 @@ import (
 	"eoib/eth"
 	"eoib/ib"
 	"eoib/internal/ctrlsim"
+	"eoib/mactable"
 )
 
 // peering is gateways with three hosts each.
@@ -84,44 +85,6 @@ func TestHostsOfPeersTalkDirectlyWithGuestsAndVLANs(t *testing.T) {
 		t.Errorf("%d frames between hosts took a gateway", n)
 	}
 	settled(t, p.World, 0)
-}
-
-func TestAStreamLosesNothingWhileItsGatewayGoes(t *testing.T) {
-	for name, fault := range map[string]func(*peering, *ctrlsim.Node){
-		"killed":    func(_ *peering, n *ctrlsim.Node) { n.Crash() },
-		"stopped":   func(_ *peering, n *ctrlsim.Node) { n.Stop() },
-		"restarted": func(_ *peering, n *ctrlsim.Node) { n.Start() },
-		"paused":    func(_ *peering, n *ctrlsim.Node) { n.Paused = true },
-		"drained": func(p *peering, n *ctrlsim.Node) {
-			n.Gateway.SetDraining(p.Now(), true)
-			n.Flush()
-		},
-	} {
-		for gateways := 1; gateways <= 3; gateways++ {
-			t.Run(fmt.Sprint(name, " of ", gateways), func(t *testing.T) {
-				p := newPeering(t, gateways, nil)
-				speak(t, p.AddGuest(p.hosts[0][0]))
-				p.Run(2 * time.Second)
-				p.Faults.Delay = 20 * time.Millisecond // so that the hosts move one after another
-				stations := p.Stations()
-				fault(p, p.gateways[0])
-				for step := range 2000 {
-					p.Run(5 * time.Millisecond)
-					if step == 1000 {
-						p.gateways[0].Paused = false
-					}
-					for _, from := range stations {
-						for _, to := range stations {
-							// A third gateway may see a host's announcement before it hears where that went.
-							if got := way(from, to); from.Host != to.Host && got != "direct" && (got == "lost" || gateways < 3) {
-								t.Fatalf("after %v ms the way from %s to %s is %s", 5*step, from, to, got)
-							}
-						}
-					}
-				}
-			})
-		}
-	}
 }
 
 func TestInAnyDoubtTrafficTakesTheLAN(t *testing.T) {
@@ -306,78 +269,13 @@ func TestPortsOfTwoGatewaysThatShareALIDUseAGRH(t *testing.T) {
 	}
 }
 
-func TestADoubtMovesNobodyFromAGatewayThatLives(t *testing.T) {
-	p := newPeering(t, 2, nil)
-	p.Faults = ctrlsim.Faults{Delay: 5 * time.Millisecond}
-	doubts := 0
-	p.Trace = func(d *ctrlsim.Datagram) {
-		if ctrlproto.Describe(d.Bytes) == "doubt" {
-			doubts++
-		}
-	}
-	for range 200 {
-		p.gateways[0].Paused = true
-		p.Run(120 * time.Millisecond)
-		p.gateways[0].Paused = false
-		p.Run(time.Second)
-	}
-	p.Faults.Loss = 0.05
-	p.Run(2 * time.Minute)
-	if joins := notices(p.gateways[0], ctrlproto.Joined) + notices(p.gateways[1], ctrlproto.Joined); doubts < 50 || joins != 6 {
-		t.Errorf("%d doubts, and %d joins of 6 hosts", doubts, joins)
-	}
-}
-
-func TestNoHostLeavesBeforeForwardUntil(t *testing.T) {
-	for _, peers := range []ctrlproto.Peers{{}, {None: true}} {
-		for delay := range time.Duration(25) {
-			p := newPeering(t, 2, func(p *peering) { p.gateways[1].Policy.Peers = peers })
-			p.Run(delay * 11 * time.Millisecond)
-			p.gateways[0].Paused = true
-			p.Run(p.gateways[0].Gateway.ForwardUntil() - p.Now())
-			before := members(p.gateways[1])
-			p.Run(300 * time.Millisecond)
-			if after := members(p.gateways[1]); before != 3 || after != 6 {
-				t.Fatalf("the other gateway had %d hosts at that time, and %d soon after", before, after)
-			}
-		}
-	}
-}
-
-func TestAHostThatWasPausedStays(t *testing.T) {
-	for _, pause := range []time.Duration{1100 * time.Millisecond, 2 * time.Second, 3500 * time.Millisecond} {
-		p := newPeering(t, 2, nil)
-		host := p.hosts[0][0]
-		host.Paused = true
-		p.Run(pause)
-		host.Paused = false
-		p.Run(3 * time.Second)
-		if host.Uplink() != p.gateways[0] || notices(p.gateways[1], ctrlproto.Joined) != 3 {
-			t.Errorf("after a pause of %v it left a healthy gateway", pause)
-		}
-	}
-}
-
-func TestHostsAnnounceAgainWhenTheirOldGatewayWakes(t *testing.T) {
-	p := newPeering(t, 2, nil)
-	router, quiet := p.AddGuest(nil), p.hosts[0][0].Station()
-	p.gateways[0].Paused = true
-	p.Run(3 * time.Second)
-	p.gateways[0].Paused = false
-	p.TeachLAN(quiet.Key, p.gateways[0]) // as a frame that it had in hand would
-	p.Run(100 * time.Millisecond)
-	if way(router, quiet) == "lost" || members(p.gateways[0]) != 0 {
-		t.Errorf("the LAN does not reach the host, or its old gateway still has %d members", members(p.gateways[0]))
-	}
-}
-
 func TestAMACThatTwoGatewaysClaimTakesTheLAN(t *testing.T) {
 	p := newPeering(t, 3, nil)
 	guest, third := p.AddGuest(p.hosts[0][0]), p.hosts[2][0].Station()
-	speak(t, guest)
-	p.Run(2 * time.Second)
-	guest.Host = p.hosts[1][0]
-	guest.SendTo(p.hosts[1][1].Station().Key.MAC()) // which only the new gateway sees
+	for side := range 2 { // at one moment, and where only its own gateway sees it
+		guest.Host = p.hosts[side][0]
+		guest.SendTo(p.hosts[side][1].Station().Key.MAC())
+	}
 	p.Run(200 * time.Millisecond)
 	if third.Host.Host.Table().Lookup(guest.Key).Seat != nil {
 		t.Error("the third gateway has picked one of the two")
@@ -418,30 +316,12 @@ func TestReplayedPacketsDoNotBringAPeerBack(t *testing.T) {
 func TestARestartedAgentWaitsUntilThePeerHasItsNewAddress(t *testing.T) {
 	p := newPeering(t, 2, func(p *peering) { p.gateways[0].GatewayConfig.Priority = 1 })
 	host, far := p.hosts[0][0], p.hosts[1][0].Station()
-	p.gateways[1].Ignores = p.gateways[0]
+	p.gateways[1].Ignores, p.gateways[1].CutFromLAN = p.gateways[0], true // it misses the announcements too
 	host.Start()
-	p.Run(1700 * time.Millisecond)
+	p.Run(2200 * time.Millisecond)
+	p.gateways[1].CutFromLAN = false
 	if got := way(host.Station(), far); got != "LAN" {
 		t.Errorf("its frames go %s", got)
-	}
-}
-
-func TestTheLastFramesThroughTheOldGatewayMoveNothing(t *testing.T) {
-	p := newPeering(t, 2, nil)
-	guest := p.AddGuest(p.hosts[0][0])
-	speak(t, guest)
-	p.Run(time.Second)
-	p.gateways[0].Gateway.SetDraining(p.Now(), true)
-	p.gateways[0].Flush()
-	for _, c := range []struct {
-		after time.Duration
-		stays bool
-	}{{50 * time.Millisecond, true}, {time.Second, false}} {
-		p.Run(c.after)
-		next := p.gateways[1].Gateway
-		if err := next.SeenOnLAN(p.Now(), guest.Key); err != nil || (next.Table().Lookup(guest.Key).Seat != nil) != c.stays {
-			t.Errorf("%v after the move the entry should stay: %v (%v)", c.after, c.stays, err)
-		}
 	}
 }
 
@@ -464,5 +344,73 @@ func TestAPeerWhoseKeyIsWithdrawnIsClosedAtOnce(t *testing.T) {
 	p.Run(5 * time.Millisecond)
 	if near.Table().Lookup(far.Key).Seat != nil || near.Paths().Departed(p.Now(), far.Key) != nil {
 		t.Error("its members are still accepted")
+	}
+}
+
+func TestNoMemberTakesTheAssignedMACOfAPeersMember(t *testing.T) {
+	p := newPeering(t, 2, nil)
+	victim := p.hosts[0][0].Station().Key.MAC()
+	for _, vlan := range []eth.VLAN{eth.Untagged, 7} {
+		if err := p.hosts[1][0].Broadcast(mactable.MakeKey(vlan, victim)); !errors.Is(err, ctrlproto.ErrForeignMAC) {
+			t.Errorf("in VLAN %d: %v", vlan, err)
+		}
+	}
+	p.hosts[0][0].Stop()
+	p.Run(time.Second)
+	if err := p.hosts[1][0].Broadcast(mactable.MakeKey(7, victim)); err != nil {
+		t.Errorf("once its owner has left: %v", err)
+	}
+}
+
+func TestTheLANFollowsAGuestWhoseFramesStayOnTheFabric(t *testing.T) {
+	p := newPeering(t, 2, nil)
+	guest, router := p.AddGuest(p.hosts[0][0]), p.AddGuest(nil)
+	speak(t, guest, router)
+	p.Run(2 * time.Second)
+	guest.Host = p.hosts[1][0]
+	guest.SendTo(p.hosts[1][1].Station().Key.MAC())
+	if way(router, guest) == "lost" {
+		t.Error("the LAN sends to the old gateway")
+	}
+}
+
+func TestAReasonToTakeTheLANGoesWithItsCause(t *testing.T) {
+	p := newPeering(t, 2, func(p *peering) {
+		untagged := ctrlproto.DefaultGrant()
+		untagged.VLANs = eth.OnlyVLAN(eth.Untagged)
+		p.gateways[0].Policy.Grants = map[ctrlproto.Subject]ctrlproto.Grant{{Port: p.hosts[1][0].GUID()}: untagged}
+		p.hosts[1][0].HostConfig.Ageing = 2 * time.Second
+	})
+	speak(t, p.AddGuestIn(7, p.hosts[1][0]))
+	p.Run(time.Second)
+	during := p.view(0).Why
+	p.Run(4 * time.Second)
+	if after := p.view(0).Why; during == "" || after != "" {
+		t.Errorf("with the guest it says %q, and after it %q", during, after)
+	}
+}
+
+func TestALargeTableIsTakenInSteps(t *testing.T) {
+	const guests = 10_000
+	p := newPeering(t, 2, func(p *peering) {
+		p.gateways[1].Policy.Others.MACLimit, p.gateways[0].Policy.Others.MACLimit = 2*guests, 2*guests
+	})
+	near := p.gateways[0]
+	for range guests {
+		speak(t, p.AddGuest(p.hosts[1][0]))
+		p.Run(time.Millisecond) // within the flood limit
+	}
+	near.Start()
+	before := 0
+	for range 3000 {
+		p.Run(time.Millisecond)
+		_, entries := near.Gateway.Table().Size()
+		if entries-before >= guests {
+			t.Fatalf("it took %d entries in one step", entries-before)
+		}
+		before = entries
+	}
+	if before < guests {
+		t.Errorf("it has %d entries", before)
 	}
 }

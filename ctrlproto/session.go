@@ -86,7 +86,7 @@ func (g *Gateway) handleLeave(now time.Duration, s *session, m *leave) {
 		return
 	}
 	g.remove(now, s, "it left for gateway "+peer.name().Name, change{movedTo: peer.name()})
-	g.indexLID(seat)
+	g.indexSeat(seat)
 	g.awaitClaim(now, seat, peer)
 }
 
@@ -142,7 +142,7 @@ func (g *Gateway) replace(now time.Duration, s *session, member *mactable.Member
 	s.seat = g.Table().Seat(member.ID)
 	g.senders.Add(s.seat)
 	g.assigned[member.MAC] = s
-	g.indexLID(s.seat)
+	g.indexSeat(s.seat)
 	return at
 }
 
@@ -160,7 +160,7 @@ func (g *Gateway) unindex(s *session) {
 	member := s.seat.Member()
 	g.senders.Remove(s.seat)
 	delete(g.assigned, member.MAC)
-	g.unindexLID(s.seat)
+	g.unindexSeat(s.seat)
 }
 
 // prune removes the entries that a member may no longer have.

@@ -7,13 +7,23 @@ import (
 	"eoib/mactable"
 )
 
-func (g *Gateway) indexLID(seat *mactable.Seat) {
+// indexSeat notes a member's LID and, if it is a peer's, its assigned MAC.
+func (g *Gateway) indexSeat(seat *mactable.Seat) {
+	if m := seat.Member(); !m.IsLocal() {
+		g.imports.assigned[m.MAC]++
+	}
 	if lid := seat.Member().Endpoint.LID; lid != 0 { // RoCE has no LIDs to share
 		g.byLID[lid] = append(g.byLID[lid], seat)
 	}
 }
 
-func (g *Gateway) unindexLID(seat *mactable.Seat) {
+func (g *Gateway) unindexSeat(seat *mactable.Seat) {
+	if m := seat.Member(); !m.IsLocal() {
+		g.imports.assigned[m.MAC]--
+		if g.imports.assigned[m.MAC] == 0 {
+			delete(g.imports.assigned, m.MAC)
+		}
+	}
 	lid := seat.Member().Endpoint.LID
 	g.byLID[lid] = slices.DeleteFunc(g.byLID[lid], func(other *mactable.Seat) bool { return other == seat })
 	if len(g.byLID[lid]) == 0 {

@@ -75,7 +75,7 @@ func chaos(seed uint64) (digest string, err error) {
 			_ = guest.Speak() // it may reach nobody
 		case 8:
 			if gateway.Gateway != nil {
-				gateway.SetUplink(r.IntN(2) == 0)
+				gateway.SetUplink(r.IntN(2) == 0 && !gateway.GatewayConfig.NoUplink)
 				gateway.Gateway.SetDraining(w.now, r.IntN(3) == 0)
 				gateway.Flush()
 			}
@@ -141,6 +141,7 @@ func populate(w *World) (gateways, hosts []*Node, guests []*Guest) {
 		keys = []ctrlproto.Key{{1}}
 	}
 	mixed := w.Rand.IntN(2) == 0 // releases and fabric MTUs
+	noLAN := w.Rand.IntN(4) == 0
 	grants := map[ctrlproto.Subject]ctrlproto.Grant{}
 	addHost := func(keys []ctrlproto.Key, onList, stranger bool) *Node {
 		n := w.AddHost()
@@ -163,7 +164,7 @@ func populate(w *World) (gateways, hosts []*Node, guests []*Guest) {
 	}
 	for i := range 1 + w.Rand.IntN(3) {
 		n := w.AddGateway()
-		n.Keys, n.GatewayConfig.Priority = keys, ctrlproto.Priority(w.Rand.IntN(2))
+		n.Keys, n.GatewayConfig.Priority, n.GatewayConfig.NoUplink = keys, ctrlproto.Priority(w.Rand.IntN(2)), noLAN
 		if mixed { // two released gateways with no uplink would part their hosts for good
 			n.GatewayConfig.FabricMTU, n.GatewayConfig.Cooperative = ib.MTU1024<<w.Rand.IntN(3), i > 0 || w.Rand.IntN(2) == 0
 		}

@@ -92,6 +92,9 @@ func (n *Node) Broadcast(src mactable.Key) error { return (&Guest{src, n, n.worl
 // announce sends through the gateway, whatever the table says.
 func (n *Node) announce(keys []mactable.Key) {
 	w := n.world
+	if n.HidesGuests {
+		keys = keys[:min(len(keys), 1)]
+	}
 	for _, key := range keys {
 		if w.Rand.Float64() >= w.Faults.Loss {
 			(&Journey{world: w, origin: n}).overFabric(n, n.ToDefault(0, 0), w.newFrame(eth.Broadcast(), key), 0)

@@ -32,6 +32,8 @@ type Node struct {
 	Side int
 	// Deaf loses all that is sent to the node.
 	Deaf bool
+	// HidesGuests keeps a host from announcing its guests, as it does those behind a NIC.
+	HidesGuests bool
 	// Ignores, if set, is a node from which this one receives nothing.
 	Ignores *Node
 	// Paused stops the node as SIGSTOP does. Control packets wait for it, as far as a QP

@@ -1,0 +1,75 @@
+package ctrlproto
+
+import (
+	"slices"
+	"time"
+
+	"eoib/mactable"
+)
+
+// move leaves one gateway for another. A cooperative host keeps its table until the new
+// gateway's has replaced it, so its direct paths work throughout.
+func (h *Host) move(now time.Duration, old, next *hostSession) {
+	next.movedAt, next.awaitsTable, h.abandoned = now, true, nil
+	if !h.config.Cooperative {
+		h.tell(old, &leave{ticket: old.ticket})
+		h.table.Clear()
+		return
+	}
+	h.tell(old, &leave{old.ticket, next.gateway.id})
+	if old.lost {
+		h.abandoned = old
+	}
+
+	// The old gateway's hosts know this one's addresses, and will for an expiry time.
+	if own := h.table.Seat(h.self); own != nil {
+		for _, key := range own.Keys() {
+			h.paths.add(key, acceptance{old.gateway.id, max(h.table.Lookup(key).Since(), old.movedAt), never})
+		}
+	}
+	h.paths.expireAt(old.sendUntil(now, next.ack))
+	h.paths.publish() // before the table says that these paths are needed
+
+	for seat := range h.table.Seats() {
+		switch m := seat.Member(); {
+		case m.ID == h.self:
+		case m.Peer.ID == next.gateway.id:
+			h.table.PutMember(withPeer(m, mactable.Peer{}))
+		case !m.AcceptsPeers:
+			h.apply(now, change{operation: removeMember, id: m.ID, lingers: true})
+		case m.IsLocal():
+			h.table.PutMember(withPeer(m, mactable.Peer{ID: old.gateway.id, Name: old.gateway.advert.name}))
+		}
+	}
+}
+
+// sendUntil returns how long the direct paths of a session stay in use once next has ended it.
+// If the gateway had long since expired the host, its other hosts have forgotten it too.
+func (s *hostSession) sendUntil(now time.Duration, next *ack) time.Duration {
+	if s.ack.terms.FabricMTU != next.terms.FabricMTU {
+		return now
+	}
+	removed := min(now, s.acked+s.ack.timers.Expiry)
+	return removed + sendOnFor(min(s.ack.timers.Expiry, next.timers.Expiry))
+}
+
+// forgetUnknownGuests removes the host's own entries that its new gateway does not have.
+// Their next frames then go through the gateway, which learns them.
+func (h *Host) forgetUnknownGuests(now time.Duration) {
+	if own := h.table.Seat(h.self); own != nil {
+		for _, key := range slices.Clone(own.Keys()) {
+			if h.session.replica.staleKeys[key] {
+				h.apply(now, change{operation: removeEntry, key: key})
+			}
+		}
+	}
+}
+
+// leaveAgain answers the return of the gateway that the host abandoned. That may have missed
+// the leave, and may have woken with a frame in hand that taught the LAN the old place.
+func (h *Host) leaveAgain(now time.Duration) {
+	s := h.session
+	h.tell(h.abandoned, &leave{h.abandoned.ticket, s.gateway.id})
+	h.abandoned = nil
+	s.toAnnounce, s.announcements, s.announceAt = h.guests(), 0, now
+}
