@@ -161,20 +161,28 @@ func loseOnlyGateway(l *lab.Lab) (damage, error) {
 	})
 }
 
-// watchStream sends a numbered datagram every millisecond while a fault runs its
-// course. The outage is the time in which what was sent did not arrive.
-func watchStream(from, to *lab.Namespace, station lab.Station, fault func() error) (damage, error) {
-	var in, out *net.UDPConn
+// openStream returns the two ends of a UDP stream to a station.
+func openStream(from, to *lab.Namespace, station lab.Station) (in, out *net.UDPConn, err error) {
 	address := net.UDPAddrFromAddrPort(netip.AddrPortFrom(station.IPv4(), sinkPort))
 	if err := to.Do(func() (err error) { in, err = net.ListenUDP("udp4", address); return err }); err != nil {
-		return damage{}, err
+		return nil, nil, err
 	}
 	// On a busy machine the usual buffer would overflow, and that would count as loss.
 	if err := setOption(in, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, sinkBuffer); err != nil {
-		return damage{}, errors.Join(err, in.Close())
+		return nil, nil, errors.Join(err, in.Close())
 	}
 	if err := from.Do(func() (err error) { out, err = net.DialUDP("udp4", nil, address); return err }); err != nil {
-		return damage{}, errors.Join(err, in.Close())
+		return nil, nil, errors.Join(err, in.Close())
+	}
+	return in, out, nil
+}
+
+// watchStream sends a numbered datagram every millisecond while a fault runs its
+// course. The outage is the time in which what was sent did not arrive.
+func watchStream(from, to *lab.Namespace, station lab.Station, fault func() error) (damage, error) {
+	in, out, err := openStream(from, to, station)
+	if err != nil {
+		return damage{}, err
 	}
 	arrivals, over := make(chan map[uint32]int), make(chan error, 1)
 	go func() {
@@ -186,7 +194,6 @@ func watchStream(from, to *lab.Namespace, station lab.Station, fault func() erro
 	}()
 	time.AfterFunc(300*time.Millisecond, func() { over <- fault() })
 	var sent []time.Time
-	var err error
 	for tick := time.Tick(time.Millisecond); len(over) == 0 && err == nil; <-tick {
 		_, err = out.Write(binary.BigEndian.AppendUint32(nil, uint32(len(sent))))
 		sent = append(sent, time.Now())
@@ -197,7 +204,8 @@ func watchStream(from, to *lab.Namespace, station lab.Station, fault func() erro
 	var d damage
 	counts := <-arrivals
 	for i := range len(sent) - 1 {
-		if d.repeated += max(counts[uint32(i)]-1, 0); counts[uint32(i)] == 0 {
+		d.repeated += max(counts[uint32(i)]-1, 0)
+		if counts[uint32(i)] == 0 {
 			d.lost, d.outage = d.lost+1, d.outage+sent[i+1].Sub(sent[i])
 		}
 	}

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
-	"net/netip"
 	"os"
 	"slices"
 	"text/tabwriter"
@@ -112,13 +110,9 @@ func (c restartCase) launch(agent *lab.Daemon) (err error) {
 // longestSilence sends datagrams while a fault runs its course, and returns the longest
 // time in which none arrived. So one that waits for ARP and comes late hides no outage.
 func longestSilence(from, to *lab.Namespace, station lab.Station, interval time.Duration, fault func() error) (time.Duration, error) {
-	var in, out *net.UDPConn
-	address := net.UDPAddrFromAddrPort(netip.AddrPortFrom(station.IPv4(), sinkPort))
-	if err := to.Do(func() (err error) { in, err = net.ListenUDP("udp4", address); return err }); err != nil {
+	in, out, err := openStream(from, to, station)
+	if err != nil {
 		return 0, err
-	}
-	if err := from.Do(func() (err error) { out, err = net.DialUDP("udp4", nil, address); return err }); err != nil {
-		return 0, errors.Join(err, in.Close())
 	}
 	silence, over := make(chan time.Duration), make(chan error, 1)
 	go func() {
@@ -135,6 +129,6 @@ func longestSilence(from, to *lab.Namespace, station lab.Station, interval time.
 	for tick := time.Tick(interval); len(over) == 0; <-tick {
 		_, _ = out.Write([]byte{0}) // one that cannot leave shows as silence
 	}
-	err := errors.Join(<-over, in.Close(), out.Close())
+	err = errors.Join(<-over, in.Close(), out.Close())
 	return <-silence, err
 }

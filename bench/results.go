@@ -104,7 +104,8 @@ func (r *results) add(work, contender string, readings []reading) {
 func (r *results) summarise() {
 	for _, row := range r.Rows {
 		for _, c := range row.Cells {
-			if c.Median = c.Values.quantile(0.5); c.Median > 0 {
+			c.Median = c.Values.quantile(0.5)
+			if c.Median > 0 {
 				c.Spread = (slices.Max(c.Values) - slices.Min(c.Values)) / 2 / c.Median
 			}
 		}

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"eoib/eth"
 	"eoib/ib"
 	"eoib/internal/printable"
 	"eoib/mactable"
@@ -49,10 +50,10 @@ func newPair() *pair {
 	p := &pair{codec: NewCodec("n", nil)}
 	p.gateway = NewGateway(0, GatewayConfig{
 		Network: "n", Name: "gw", Endpoint: endpoint(1), SessionQPN: 18, MTU: 1500, FabricMTU: ib.MTU2048,
-		Timers: DefaultTimers(), MaxMembers: 4, MaxMACs: 8, Rand: r,
+		Timers: DefaultTimers(), MaxMembers: 4, MaxMACs: 8, Rand: r, Cooperative: true,
 	})
 	p.gateway.SetPolicy(0, Policy{Others: new(DefaultGrant())}, nil)
-	p.host = NewHost(0, HostConfig{Network: "n", Host: "h", VNIC: "v", Endpoint: endpoint(2), PortMTU: ib.MTU2048, Ageing: time.Minute, Rand: r})
+	p.host = NewHost(0, HostConfig{Network: "n", Host: "h", VNIC: "v", Endpoint: endpoint(2), PortMTU: ib.MTU2048, Ageing: time.Minute, Rand: r, Cooperative: true})
 	return p
 }
 
@@ -126,4 +127,58 @@ func TestEachEndNamesAnotherVersion(t *testing.T) {
 	if got := p.gateway.Refusals(); len(got) != 1 || got[0].Reason != WrongVersion {
 		t.Errorf("the gateway lists %v", got)
 	}
+}
+
+// FuzzPeer gives a gateway with one member any changes from a peer, and passes the result on
+// to that member. Nothing may panic, pass a limit, or touch what is the member's.
+func FuzzPeer(f *testing.F) {
+	far := mactable.Endpoint{LID: 2, GID: ib.DefaultPrefix.GID(9), Tag: 9, Control: 17, Queues: 1, Data: [16]ib.QPN{19}}
+	seeds := newPair()
+	own := &mactable.Member{ID: seeds.host.self, Endpoint: seeds.host.config.Endpoint, VLANs: eth.AllVLANs(), MAC: Network("n").MAC(2, "v"), VNIC: "v", AcceptsPeers: true}
+	other := &mactable.Member{ID: Network("n").memberID(9, "v"), Endpoint: far, VLANs: eth.AllVLANs(), MAC: eth.MAC{6}, VNIC: "v", AcceptsPeers: true}
+	encode := func(changes ...change) []byte {
+		var w wire
+		list(&w, &changes, maxChanges, (*wire).change)
+		return w.buf
+	}
+	for _, m := range []*mactable.Member{own, other} {
+		arrives := encode(change{operation: putMember, member: m}, change{operation: putEntry, key: other.Key(), id: m.ID}, change{operation: putEntry, key: own.Key(), id: m.ID})
+		f.Add(arrives, encode(change{operation: removeEntry, key: other.Key(), lingers: true}, change{operation: removeMember, id: m.ID}))
+		f.Add(arrives, encode(change{operation: removeMember, id: m.ID, movedTo: mactable.Peer{ID: seeds.gateway.id}}))
+		f.Add(encode(change{operation: putPeerMember, member: withPeer(m, mactable.Peer{ID: seeds.gateway.id})}), arrives)
+	}
+
+	f.Fuzz(func(t *testing.T, first, second []byte) {
+		p, sent := newPair(), counter(0)
+		p.run(500 * time.Millisecond)
+		g := p.gateway
+		fromPeer := func(m message) {
+			sent++
+			if err := g.Handle(p.now, far.ControlAddr(), Packet{epoch: 7, counter: sent, body: m}); err != nil {
+				t.Fatal(err)
+			}
+		}
+		fromPeer(&advert{name: "far", heartbeat: time.Second, endpoint: far, cooperative: true, fabricMTU: ib.MTU2048})
+		fromPeer(&hello{to: g.epoch, echoed: stamp(p.now), sessionQPN: 18, expiry: time.Minute, oldest: 1})
+		fromPeer(&chunk{count: 1})
+		if len(g.peers) != 1 || !g.peers[0].replica.following {
+			t.Fatal("the two have not peered")
+		}
+		for i, encoded := range [][]byte{first, second, {0, 0}} {
+			m, w := &update{sequence: sequence(i + 1)}, wire{buf: encoded, reading: true}
+			list(&w, &m.changes, maxChanges, (*wire).change)
+			if w.bad {
+				return
+			}
+			fromPeer(m)
+			p.run(time.Duration(i) * 1500 * time.Millisecond) // at last the peer falls silent
+			members, entries := g.Table().Size()
+			if seat := g.Table().Lookup(own.Key()).Seat; members > 4 || entries > 8 || seat == nil || seat.Member().ID != own.ID || !seat.Member().IsLocal() {
+				t.Fatalf("%d members and %d entries, or the member has lost its MAC", members, entries)
+			}
+		}
+		if members, _ := g.Table().Size(); members != 1 || len(g.imports.members)+len(g.imports.assigned) > 0 || len(g.byLID) != 1 {
+			t.Fatalf("%d members, or their indexes, are left of a peer that has gone", members)
+		}
+	})
 }

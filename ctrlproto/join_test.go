@@ -197,11 +197,11 @@ func TestReplaysDoNothing(t *testing.T) {
 	leaves.Stop() // its join is still fresh
 	settled(t, w, 100*time.Millisecond)
 
-	before, standing := len(gateway.Notices), stays.Host.Membership()
+	before, membership := len(gateway.Notices), stays.Host.Membership()
 	for _, d := range slices.Clone(recorded) {
 		w.Inject(d)
 		settled(t, w, 5*time.Millisecond)
-		if len(gateway.Notices) != before || stays.Host.Membership() != standing {
+		if len(gateway.Notices) != before || stays.Host.Membership() != membership {
 			t.Fatalf("replaying %q had an effect: %v", ctrlproto.Describe(d.Bytes), gateway.Notices[before:])
 		}
 	}

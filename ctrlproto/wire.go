@@ -212,7 +212,8 @@ func (b *bitmap) add(n uint64) {
 	if b.bits == nil {
 		b.base = n
 	}
-	if n -= b.base; n < 8*maxBitmapLen {
+	n -= b.base
+	if n < 8*maxBitmapLen {
 		b.bits = append(b.bits, make([]byte, int(n/8)+1-len(b.bits))...)
 		b.bits[n/8] |= 1 << (n % 8)
 	}
