@@ -110,7 +110,7 @@ func TestTheCorpusSetsEveryKey(t *testing.T) {
 	release, _ := trees(t)
 	names := parseFacts(release.run(t, "probe", "names"))
 	for _, program := range programs {
-		text := strings.Join(slices.Collect(maps.Values(corpus(t, release, program))), "\n")
+		text := "\n" + strings.Join(slices.Collect(maps.Values(corpus(t, release, program))), "\n")
 		for subject := range names {
 			key, isKey := strings.CutPrefix(subject, program+" key ")
 			withinTable := key[strings.LastIndex(key, ".")+1:]
