@@ -69,11 +69,14 @@ func (h *header) walk(w *wire) {
 }
 
 // Seal appends to buf the datagram in which the QP at from sends p. It is at
-// most MaxPacketLen long.
+// most MaxPacketLen long, unless p.IsLong.
 func (c *Codec) Seal(buf []byte, from ib.Addr, p Packet) []byte {
 	w := wire{buf: buf}
 	(&header{magic, version, p.body.kind(), uint8(len(c.keys)), c.network, p.epoch, p.counter}).walk(&w)
 	p.body.walk(&w)
+	if m, isTrial := p.body.(*trial); isTrial {
+		w.bytes(make([]byte, max(m.length-len(w.buf[len(buf):])-len(c.keys)*(keyIDLen+signatureLen), 0)))
+	}
 	for i := range c.keyIDs {
 		number(&w, &c.keyIDs[i], keyIDLen)
 	}
@@ -117,7 +120,7 @@ func parse(datagram []byte) (p Packet, network uint64, err error) {
 	switch {
 	case h.magic == magic && h.version != version && h.network != 0:
 		return p, h.network, ErrVersion
-	case w.bad || h.magic != magic || h.signatures > MaxKeys || bodyLen < 0 || len(datagram) > MaxPacketLen:
+	case w.bad || h.magic != magic || h.signatures > MaxKeys || bodyLen < 0 || h.kind != kindTrial && len(datagram) > MaxPacketLen:
 		return p, 0, ErrMalformed
 	}
 	body := wire{buf: w.take(bodyLen), reading: true}
@@ -128,6 +131,9 @@ func parse(datagram []byte) (p Packet, network uint64, err error) {
 	if known, ok := kinds[h.kind]; ok {
 		p.body = known.make()
 		p.body.walk(&body)
+	}
+	if m, isTrial := p.body.(*trial); isTrial {
+		body.require(m.length == len(datagram))
 	}
 	if body.bad {
 		return p, 0, ErrMalformed
@@ -165,6 +171,8 @@ func (p Packet) String() string {
 		return fmt.Sprintf("%s %d with %d changes", name, m.sequence, len(m.changes))
 	case *chunk:
 		return fmt.Sprintf("%s %d of %d at update %d", name, m.index+1, m.count, m.snapshot)
+	case *trial:
+		return fmt.Sprintf("%s of %d bytes", name, m.length)
 	case *hello:
 		return fmt.Sprintf("%s at update %d", name, m.latest)
 	default:

@@ -55,7 +55,7 @@ func largest(t testing.TB) []message {
 	return []message{
 		&solicit{host, vnic},
 		&advert{uplinkUp: true, gone: true, priority: 3, heartbeat: MinTimer, stamp: 4, oldest: 1, latest: 2, endpoint: e, name: host,
-			standby: true, cooperative: true, members: 9, fabricMTU: ib.MTU2048, parted: parted{2, host + "/" + vnic}},
+			standby: true, cooperative: true, answersTrials: true, members: 9, fabricMTU: ib.MTU2048, parted: parted{2, host + "/" + vnic}},
 		&join{6, 4, true, Wish{mac, 9000}, ib.MTU4096, e, host, vnic, true, true},
 		&ack{6, 40, 2, Terms{1500, ib.MTU2048, 100, true, 10}, DefaultTimers(), member, 1024, memberIsFull},
 		&refusal{6, Trouble{Denied, strings.Repeat("d", maxDetailLen)}},
@@ -70,6 +70,7 @@ func largest(t testing.TB) []message {
 		&hello{true, 1, 2, 3, 40, MaxTimer, 4, 5, 6, slices.Repeat([]mactable.Key{member.Key()}, maxWithdrawn)},
 		&doubt{8, 1},
 		&quiet{own, slices.Repeat([]quietKey{{member.Key(), 2500 * time.Millisecond}}, maxQuiet)},
+		&trial{6, true, MinTrialLen, ib.MTU4096, vnic, Trouble{Denied, strings.Repeat("d", maxDetailLen)}},
 		&update{3, ofPeers},
 		&update{4, departures},
 		&refresh{own, true, true, e, slices.Repeat([]mactable.Key{member.Key()}, maxWithdrawnWithReport), &Report{true, 1, 2, 3, 4, slices.Repeat([]DropCount{{5, 6}}, maxDropCounts)}},

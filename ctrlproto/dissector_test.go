@@ -41,7 +41,7 @@ func TestTheDissectorReadsEveryMessage(t *testing.T) {
 	for i, last := range []string{
 		"Vnic: vvv", "First parted: hhh", "Vnic: vvv", "Refusing: mac-limit", ": dddd", withdrawn, missing, withdrawn, missing, withdrawn,
 		"Gateway id: 0x0000000000000008", "Nonce: 0x0000000000000006", "Reply: True",
-		withdrawn, "Their epoch: 0x0000000000000001", "Quiet ms: 2500", "Member: 0x0000000000000005", "Lingers: True", "Dropped: 6",
+		withdrawn, "Their epoch: 0x0000000000000001", "Quiet ms: 2500", ": dddd", "Member: 0x0000000000000005", "Lingers: True", "Dropped: 6",
 	} {
 		body, _, _ := strings.Cut(packets[i], fmt.Sprintf("\n    Key id: 0x%08x\n", codec.keyIDs[0]))
 		name, lastLine := kinds[messages[i].kind()].name, body[strings.LastIndex(body, "\n"):]

@@ -43,6 +43,7 @@ const (
 	kindHello
 	kindDoubt
 	kindQuiet
+	kindTrial
 )
 
 // message is a packet's body. walk visits its fields in wire order, and so both
@@ -72,6 +73,7 @@ var kinds = map[kind]struct {
 	kindHello:         {"hello", func() message { return new(hello) }},
 	kindDoubt:         {"doubt", func() message { return new(doubt) }},
 	kindQuiet:         {"quiet", func() message { return new(quiet) }},
+	kindTrial:         {"trial", func() message { return new(trial) }},
 }
 
 // solicit asks the gateways to advertise now.
@@ -100,6 +102,8 @@ type advert struct {
 	members     uint16
 	fabricMTU   ib.MTU
 	parted      parted
+
+	answersTrials bool
 }
 
 // drains reports whether the gateway is really on its way out, and not just standing by.
@@ -113,7 +117,7 @@ type parted struct {
 
 func (*advert) kind() kind { return kindAdvert }
 func (m *advert) walk(w *wire) {
-	w.flags(&m.uplinkUp, &m.draining, &m.gone, &m.standby, &m.noUplink, &m.cooperative)
+	w.flags(&m.uplinkUp, &m.draining, &m.gone, &m.standby, &m.noUplink, &m.cooperative, &m.answersTrials)
 	number(w, &m.priority, 2)
 	w.timer(&m.heartbeat)
 	number(w, &m.stamp, 8)

@@ -32,7 +32,12 @@ func openUplink(c *Config) (ethport.Port, error) {
 		return ethport.None(c.Queues), nil
 	}
 	if c.Uplink != "" {
-		return ethport.OpenUplink(c.Uplink, config)
+		uplink, err := ethport.OpenUplink(c.Uplink, config)
+		if err != nil {
+			return nil, err
+		}
+		uplink.SuspendLRO(func(change ethport.LROChange) { logLRO(c.Log, change) })
+		return uplink, nil
 	}
 	tap, err := ethport.OpenTAP(c.TAP, config)
 	if err != nil {
@@ -42,6 +47,20 @@ func openUplink(c *Config) (ethport.Port, error) {
 		return nil, errors.Join(err, tap.Close())
 	}
 	return tap, nil
+}
+
+func logLRO(log *zap.Logger, change ethport.LROChange) {
+	log = log.With(zap.String("interface", change.Interface))
+	switch {
+	case change.Err != nil && change.On:
+		log.Warn("cannot turn large receive offload back on: run ethtool -K INTERFACE lro on", zap.Error(change.Err))
+	case change.Err != nil:
+		log.Warn("cannot turn large receive offload off, so merged frames from the LAN may be dropped: run ethtool -K INTERFACE lro off", zap.Error(change.Err))
+	case change.On:
+		log.Info("turned large receive offload back on")
+	default:
+		log.Info("turned large receive offload off while the gateway runs, since the frames that it merges cannot be forwarded")
+	}
 }
 
 func prepareTAP(tap *ethport.TAP, mtu eth.MTU) error {

@@ -94,7 +94,9 @@ func grammar[C any, P Config[C]](role Role[C], extra ...kong.Option) *kong.Kong 
 		kong.DynamicCommand("status", "Show whether the daemon is working, and if not why.", "", &statusCommand{}),
 		kong.DynamicCommand("fdb", "List the MAC addresses on the fabric, and which host has each.", "", &fdbCommand{}),
 	}
+	doctor := kong.DynamicCommand("doctor", doctorSummary, "", &hostDoctorCommand{})
 	if role.Name == admin.GatewayRole {
+		doctor = kong.DynamicCommand("doctor", doctorSummary, "", &gatewayDoctorCommand{})
 		options = append(options,
 			kong.DynamicCommand("hosts", "List the hosts' interfaces (vNICs) that have joined or were refused.", "", &hostsCommand{}),
 			kong.DynamicCommand("flush", "Forget the MACs learned behind a host. Each comes back with its next frame.", "", &flushCommand{}),
@@ -105,7 +107,7 @@ func grammar[C any, P Config[C]](role Role[C], extra ...kong.Option) *kong.Kong 
 	}
 	options = append(options,
 		kong.DynamicCommand("capture", "Show or save the daemon's InfiniBand packets.", "", &captureCommand{}),
-		kong.DynamicCommand("doctor", "Check this machine and its port, and say how to fix what is wrong.", "", &doctorCommand{}),
+		doctor,
 		kong.DynamicCommand("check-config", "Check a config file and its key file.", "", &checkConfigCommand[C, P]{role: role}),
 		kong.DynamicCommand("version", "Print the version.", "", &versionCommand{}))
 	return kong.Must(&globalFlags{}, append(options, extra...)...)

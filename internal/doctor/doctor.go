@@ -1,5 +1,5 @@
-// Package doctor checks whether a machine and its fabric port can carry EoIB,
-// and says how to cure what cannot.
+// Package doctor checks whether a machine, its fabric port, its uplink and the way to a
+// gateway can carry EoIB, and says how to cure what cannot.
 package doctor
 
 import (
@@ -7,16 +7,33 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"time"
 
+	"eoib/ctrlproto"
+	"eoib/eth"
 	"eoib/ib"
 	"eoib/settings"
 )
 
-// Options names the port and the partition that a daemon would use.
+// Options are the settings that a daemon would have.
 type Options struct {
 	Fabric   settings.Fabric
 	PKey     ib.PKey
 	GIDIndex *uint8
+	Network  ctrlproto.Network
+	Keys     []ctrlproto.Key
+	// Host and VNIC are the names that an agent would join with.
+	Host, VNIC string
+	// Gateway is nil on a machine that is to run only an agent.
+	Gateway *GatewayOptions
+	// Wait bounds each wait for a datagram.
+	Wait time.Duration
+}
+
+// GatewayOptions are the settings that only a gateway has. Either may be left out.
+type GatewayOptions struct {
+	Uplink string
+	MTU    eth.MTU
 }
 
 // Check is one finding. The Detail of a failure has its cure.
@@ -26,39 +43,76 @@ type Check struct {
 	Detail string `json:"detail"`
 	// Skipped marks a failure that only follows from an earlier one.
 	Skipped bool `json:"skipped,omitempty"`
+	// Note marks a check that is OK, but found a limit or could not prove all that it should.
+	Note bool `json:"note,omitempty"`
 }
 
-// Run makes every check, whichever fail. It leaves nothing behind, and does not
-// disturb a daemon on the same port.
+// note is the error by which a check passes with a Note.
+type note string
+
+func (n note) Error() string { return string(n) }
+
+// step is a check that is yet to be made.
+type step struct {
+	name string
+	run  func() (string, error)
+	// needs names the earlier checks that must have passed.
+	needs []string
+}
+
+// Run makes every check, whichever fail. It leaves nothing behind, joins no gateway, and
+// does not disturb a daemon on the same port.
 func Run(ctx context.Context, o Options) []Check {
 	p := examine(o)
 	defer p.close()
+	return p.checks(ctx)
+}
+
+func (p *checkedPort) checks(ctx context.Context) []Check {
+	canSend := []string{"port-state", "lid", "pkey", "mtu", "queue-pair"}
+	canJoin := append([]string{"subnet-administrator"}, canSend...)
+	steps := []step{
+		{name: "libraries", run: p.libraries},
+		{name: "device", run: p.device},
+		{name: "port-state", run: p.known(portState)},
+		{name: "link-layer", run: p.known(linkLayer)},
+		{name: "lid", run: p.known(address)},
+		{name: "subnet-manager", run: p.known(subnetManager)},
+		{name: "pkey", run: p.known(p.partition)},
+		{name: "mtu", run: p.known(mtu)},
+		{name: "subnet-administrator", run: func() (string, error) { return p.trialJoin(ctx) }},
+		{name: "queue-pair", run: p.known(p.trialQP)},
+		{name: "unicast", run: func() (string, error) { return p.unicastToSelf(ctx) }, needs: canSend},
+		{name: "multicast", run: func() (string, error) { return p.multicastToSelf(ctx) }, needs: canJoin},
+		{name: "gateway", run: func() (string, error) { return p.gateways(ctx) }, needs: append([]string{"multicast"}, canJoin...)},
+		{name: "locked-memory", run: p.lockedMemory},
+		{name: "privileges", run: privileges},
+		{name: "tap", run: trialTAP},
+	}
+	if p.Gateway != nil {
+		steps = append(steps, uplinkSteps(*p.Gateway)...)
+	}
 	var checks []Check
-	for _, check := range []struct {
-		name string
-		run  func() (string, error)
-	}{
-		{"libraries", p.libraries},
-		{"device", p.device},
-		{"port-state", p.known(portState)},
-		{"link-layer", p.known(linkLayer)},
-		{"lid", p.known(address)},
-		{"subnet-manager", p.known(subnetManager)},
-		{"pkey", p.known(p.partition)},
-		{"mtu", p.known(mtu)},
-		{"subnet-administrator", func() (string, error) { return p.trialJoin(ctx) }},
-		{"queue-pair", p.known(p.trialQP)},
-		{"locked-memory", p.lockedMemory},
-		{"privileges", privileges},
-		{"tap", trialTAP},
-	} {
-		detail, err := check.run()
-		if err != nil {
-			detail = err.Error()
-		}
-		// A library that is missing is also why the device cannot be opened.
-		repeats := err != nil && slices.ContainsFunc(checks, func(c Check) bool { return !c.OK && strings.Contains(c.Detail, detail) })
-		checks = append(checks, Check{Name: check.name, OK: err == nil, Detail: detail, Skipped: repeats || errors.Is(err, errNoPort)})
+	for _, s := range steps {
+		checks = append(checks, s.check(checks))
 	}
 	return checks
+}
+
+func (s step) check(earlier []Check) Check {
+	for _, c := range earlier {
+		if !c.OK && slices.Contains(s.needs, c.Name) {
+			return Check{Name: s.name, Detail: "not checked, since the check named " + c.Name + " did not pass", Skipped: true}
+		}
+	}
+	detail, err := s.run()
+	if err == nil {
+		return Check{Name: s.name, OK: true, Detail: detail}
+	}
+	if errors.As(err, new(note)) {
+		return Check{Name: s.name, OK: true, Detail: err.Error(), Note: true}
+	}
+	// A library that is missing is also why the device cannot be opened.
+	repeats := slices.ContainsFunc(earlier, func(c Check) bool { return !c.OK && strings.Contains(c.Detail, err.Error()) })
+	return Check{Name: s.name, Detail: err.Error(), Skipped: repeats || errors.Is(err, errNoPort)}
 }

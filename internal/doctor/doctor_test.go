@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -31,6 +32,44 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
+// briefly is wait enough where no gateway runs: the simulated fabric delivers at once.
+const briefly = 50 * time.Millisecond
+
+func simOptions(dir string, wait time.Duration) Options {
+	return Options{Fabric: settings.Fabric{SimDir: dir, SimNode: "n"}, PKey: ib.DefaultPKey, Network: "default", Host: "n", VNIC: "eoib0", Wait: wait}
+}
+
+// outcome is a check's word in doctor's table.
+type outcome string
+
+const (
+	passes    outcome = "ok"
+	notes     outcome = "note"
+	fails     outcome = "FAIL"
+	isSkipped outcome = "skipped"
+)
+
+// expect finds a check, and holds it to an outcome and to parts of its detail.
+func expect(t *testing.T, checks []Check, name string, want outcome, texts ...string) {
+	t.Helper()
+	at := slices.IndexFunc(checks, func(c Check) bool { return c.Name == name })
+	if at < 0 {
+		t.Fatalf("no check is named %s: %+v", name, checks)
+	}
+	c, got := checks[at], fails
+	switch {
+	case c.Skipped:
+		got = isSkipped
+	case c.Note:
+		got = notes
+	case c.OK:
+		got = passes
+	}
+	if got != want || slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(c.Detail, text) }) {
+		t.Errorf("%s %s: %s\nwant %s, with %q", got, name, c.Detail, want, texts)
+	}
+}
+
 func must(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {
@@ -42,15 +81,19 @@ func must(t *testing.T, err error) {
 // the machine, which depend on who runs the test, are left out.
 func wantFailures(t *testing.T, checks []Check, want map[string]string) {
 	t.Helper()
+	failures := want
 	want = maps.Clone(want)
 	for _, check := range checks {
-		text, fails := want[check.Name]
+		text, mustFail := want[check.Name]
+		if !mustFail && check.Skipped && slices.Contains([]string{"unicast", "multicast", "gateway"}, check.Name) && len(failures) > 0 {
+			continue
+		}
 		delete(want, check.Name)
 		if slices.Contains([]string{"libraries", "locked-memory", "privileges", "tap"}, check.Name) {
 			continue
 		}
-		if check.OK == fails || check.Detail == "" || !strings.Contains(check.Detail, text) {
-			t.Errorf("got %+v; want failure %v, with %q", check, fails, text)
+		if check.OK == mustFail || check.Detail == "" || !strings.Contains(check.Detail, text) {
+			t.Errorf("got %+v; want failure %v, with %q", check, mustFail, text)
 		}
 	}
 	if len(want) > 0 {
@@ -75,7 +118,7 @@ func TestOnTheSimulatedFabric(t *testing.T) {
 			must(t, err)
 			t.Cleanup(func() { must(t, subnet.Close()) })
 			must(t, c.fault(subnet))
-			wantFailures(t, Run(t.Context(), Options{Fabric: settings.Fabric{SimDir: dir, SimNode: "n"}, PKey: ib.DefaultPKey}), c.want)
+			wantFailures(t, Run(t.Context(), simOptions(dir, briefly)), c.want)
 			if groups, err := subnet.Groups(); err != nil || len(groups) > 0 {
 				t.Errorf("left behind: %v, %v", groups, err)
 			}

@@ -151,7 +151,13 @@ func mtu(a fabric.Attrs) (string, error) {
 	return fmt.Sprint(a.MTU), nil
 }
 
-// trialJoin uses a group of its own, since leaving one takes the whole port out.
+// trialGroup returns a new group each time. Leaving one that is in use would take the whole port out.
+func (p *checkedPort) trialGroup() ib.Group {
+	group := ctrlproto.TrialGroup(p.PKey, rand.Uint64())
+	group.Rate = ib.Rate2500M
+	return group
+}
+
 func (p *checkedPort) trialJoin(ctx context.Context) (string, error) {
 	switch {
 	case p.isRoCE():
@@ -159,9 +165,7 @@ func (p *checkedPort) trialJoin(ctx context.Context) (string, error) {
 	case p.saErr != nil:
 		return "", p.saErr
 	}
-	want := ctrlproto.TrialGroup(p.PKey, rand.Uint64())
-	want.Rate = ib.Rate2500M
-	group, err := p.sa.Join(ctx, want)
+	group, err := p.sa.Join(ctx, p.trialGroup())
 	if err != nil {
 		return "", err
 	}
@@ -171,12 +175,11 @@ func (p *checkedPort) trialJoin(ctx context.Context) (string, error) {
 	return fmt.Sprintf("joined and left %s, MLID %#x", group.MGID, group.MLID), nil
 }
 
-func (p *checkedPort) trialQP(a fabric.Attrs) (string, error) {
+func (p *checkedPort) trialQP(fabric.Attrs) (string, error) {
 	if p.portErr != nil {
 		return "", errNoPort
 	}
-	index, _ := a.PKeys.Find(p.PKey) // a missing key is the finding of pkey
-	qp, err := p.port.OpenQP(fabric.QPConfig{QKey: ctrlproto.ControlQKey, PKeyIndex: index, Memory: int(ib.MTU4096), SendDepth: 1, RecvDepth: 1})
+	qp, err := p.openQueue()
 	if err != nil {
 		return "", err
 	}

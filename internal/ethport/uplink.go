@@ -17,6 +17,7 @@ const socketBuffer = 8 << 20
 type Uplink struct {
 	device
 	sockets int
+	lro     lroSuspension
 }
 
 var _ Port = (*Uplink)(nil)
@@ -204,6 +205,7 @@ func (u *Uplink) inspect() (link Link, needsPolling bool, err error) {
 		link = describe(l, unix.IFF_UP|unix.IFF_LOWER_UP)
 		link.Bridge = bridgeOf(l)
 		u.shared.mtu.Store(uint32(link.MTU))
+		u.lro.enforce(l)
 		return nil
 	})
 	// A renamed uplink is polled: another device may take its name, and events about

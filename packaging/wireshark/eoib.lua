@@ -128,10 +128,12 @@ local report = record("Report", all(
 	flags("link_up"), number("to_fabric_frames", 8), number("to_fabric_bytes", 8), number("from_fabric_frames", 8), number("from_fabric_bytes", 8),
 	list(all(number("drop_reason", 1), number("dropped", 8)))))
 
+local reason = all(number("reason", 1, base.DEC, { "denied", "duplicate", "full", "MTU", "unknown session" }), text("detail"))
+
 local kind_names, bodies = variants({
 	{ "solicit", names },
 	{ "advert", all(
-		flags("uplink_up", "draining", "gone", "standby", "no_uplink", "cooperative"), number("priority", 2), number("heartbeat_ms", 4),
+		flags("uplink_up", "draining", "gone", "standby", "no_uplink", "cooperative", "answers_trials"), number("priority", 2), number("heartbeat_ms", 4),
 		number("stamp", 8), number("oldest", 8), number("latest", 8), endpoint, text("gateway"),
 		optional(number("members", 2), number("fabric_mtu", 2), number("parted", 2), text("first_parted"))) },
 	{ "join", all(nonce, number("stamp", 8), flags("bridging", "accepts_peers", "moving"), mac, number("mtu", 2), number("port_mtu", 2), endpoint, names) },
@@ -140,7 +142,7 @@ local kind_names, bodies = variants({
 		number("access_vlan", 2), number("flood_limit", 4), number("heartbeat_ms", 4), number("refresh_ms", 4),
 		number("expiry_ms", 4), record("Member", member),
 		optional(number("mac_limit", 4), number("refusing", 1, base.DEC, { [0] = "no", "mac-limit", "max-macs" }))) },
-	{ "refusal", all(nonce, number("reason", 1, base.DEC, { "denied", "duplicate", "full", "MTU", "unknown session" }), text("detail")) },
+	{ "refusal", all(nonce, reason) },
 	{ "update", all(number("sequence", 8), changes) },
 	{ "table-request", all(ticket, number("snapshot", 8), bitmap) },
 	{ "chunk", all(number("snapshot", 8), number("index", 2), number("count", 2), changes) },
@@ -154,6 +156,7 @@ local kind_names, bodies = variants({
 		number("expiry_ms", 4), number("oldest", 8), number("latest", 8), number("seen_at", 8), list(key)) },
 	{ "doubt", all(gateway_id, number("their_epoch", 8, base.HEX)) },
 	{ "quiet", all(ticket, list(all(key, number("quiet_ms", 2)))) },
+	{ "trial", all(nonce, flags("reply"), number("length", 2), number("port_mtu", 2), text("vnic"), reason) },
 })
 
 local start, kind, signatures = all(number("magic", 1, base.HEX), number("version", 1)), number("kind", 1, base.DEC, kind_names), number("signatures", 1)

@@ -1,0 +1,87 @@
+package ctrlproto
+
+import (
+	"slices"
+
+	"eoib/ib"
+)
+
+// Survey finds a network's gateways and tries the way to each, without joining one. It has
+// no timers: its owner repeats what goes unanswered. Set the exported fields first.
+type Survey struct {
+	Network   Network
+	Partition ib.PKey
+	// Host, VNIC and PortMTU are what an agent on this port would join with.
+	Host, VNIC string
+	PortMTU    ib.MTU
+
+	gateways []*SurveyedGateway
+	counter  counter
+}
+
+// SurveyedGateway is what a Survey has learned of one gateway.
+type SurveyedGateway struct {
+	Name    string
+	Control ib.Addr
+	// Unreadable says why its adverts cannot be trusted. The fields below are then zero.
+	Unreadable Trouble
+	// UplinkDown is not set for a gateway that has no uplink on purpose.
+	UplinkDown bool
+	// Data is its data group, if it answers trials. Earlier releases do not.
+	Data ib.Group
+	// Answered has the nonce of each trial that it has answered.
+	Answered map[Nonce]bool
+	// Verdict says why it would refuse a join, as of its last answer.
+	Verdict Trouble
+}
+
+// maxAnswered bounds the nonces that are kept of one gateway. A survey uses a few.
+const maxAnswered = 16
+
+// Discovery returns the group in which the gateways are heard.
+func (s *Survey) Discovery() ib.Group { return s.Network.discovery(s.Partition).Discovery }
+
+// Gateways returns those heard so far. Hear goes on changing them.
+func (s *Survey) Gateways() []*SurveyedGateway { return s.gateways }
+
+// Solicit returns a packet for the discovery group that makes gateways advertise now.
+func (s *Survey) Solicit() Packet { return s.packet(&solicit{s.Host, s.VNIC}) }
+
+// Trial returns a packet for a gateway or the discovery group, whose datagram has a
+// length from MinTrialLen to MaxTrialLen.
+func (s *Survey) Trial(nonce Nonce, length int) Packet {
+	return s.packet(&trial{nonce: nonce, length: length, portMTU: s.PortMTU, vnic: s.VNIC})
+}
+
+func (s *Survey) packet(body message) Packet {
+	s.counter++
+	return Packet{version: version, counter: s.counter, body: body}
+}
+
+// Hear takes the results of Codec.Open.
+func (s *Survey) Hear(from ib.Addr, p Packet, err error) {
+	at := slices.IndexFunc(s.gateways, func(g *SurveyedGateway) bool { return g.Control == from })
+	if m, isTrial := p.body.(*trial); isTrial && m.reply && err == nil && at >= 0 {
+		if g := s.gateways[at]; g.Answered != nil && len(g.Answered) < maxAnswered {
+			g.Answered[m.nonce], g.Verdict = true, m.verdict
+		}
+		return
+	}
+	m, isAdvert := p.body.(*advert)
+	trouble, unread := unreadable(p, err, "gateway")
+	if at >= 0 || len(s.gateways) == maxCandidates || isAdvert && m.gone || !isAdvert && trouble.Reason != WrongVersion {
+		return
+	}
+	g := &SurveyedGateway{Name: from.GID.GUID().String(), Control: from, Unreadable: trouble}
+	s.gateways = append(s.gateways, g)
+	if isAdvert {
+		g.Name = m.name
+	}
+	if unread {
+		return
+	}
+	g.UplinkDown, g.Answered = !m.uplinkUp && !m.noUplink, map[Nonce]bool{}
+	if m.answersTrials && m.fabricMTU.IsUsable() {
+		g.Data = group(dataGroup, s.Partition, m.fabricMTU, uint64(s.Network.gatewayID(from.GID.GUID(), m.name)))
+	}
+}

@@ -1,0 +1,116 @@
+package doctor
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+
+	"eoib/ib"
+	"eoib/internal/fabric"
+)
+
+// selfTag has four different bytes, so that a swap of any shows.
+const selfTag ib.Tag = 0xD0C70A5E
+
+const limitedMember note = "not tried: a limited member of a partition cannot send to itself"
+
+func (p *checkedPort) isLimited() bool {
+	index, err := p.attrs.PKeys.Find(p.PKey)
+	return err == nil && !p.attrs.PKeys[index].IsFull()
+}
+
+// unicastToSelf sends a datagram of the port's full MTU.
+func (p *checkedPort) unicastToSelf(ctx context.Context) (string, error) {
+	if p.isLimited() {
+		return "", limitedMember
+	}
+	a := p.attrs
+	err := p.sendToSelf(ctx, ib.Route{LID: a.LID, GID: a.GID, Global: true}, a.MTU, func(receiver *queue) (ib.QPN, error) { return receiver.Number(), nil })
+	if errors.Is(err, errSilence) {
+		return "", fmt.Errorf("a datagram of %d bytes from this port to itself was lost: %s", a.MTU, p.cureForLoss())
+	}
+	return fmt.Sprintf("sent itself a datagram of %d bytes", a.MTU), err
+}
+
+func (p *checkedPort) cureForLoss() string {
+	if p.attrs.Link == fabric.RoCE {
+		return "let UDP port 4791 through the firewall, or try another --gid-index"
+	}
+	return "see dmesg and the port's error counters (perfquery), and try ibv_ud_pingpong, which needs no EoIB"
+}
+
+func (p *checkedPort) multicastToSelf(ctx context.Context) (string, error) {
+	group, err := p.port.Join(ctx, p.trialGroup())
+	if err != nil {
+		return "", err
+	}
+	defer p.port.Leave(context.WithoutCancel(ctx), group) //nolint:errcheck // subnet-administrator has tried leaving
+	err = p.sendToSelf(ctx, group.Route(), group.MTU, func(receiver *queue) (ib.QPN, error) {
+		if err := receiver.Attach(group); err != nil {
+			return 0, fmt.Errorf("%w; EoIB cannot work without multicast, which some drivers lack, such as Broadcom's bnxt_re: use another adapter, or Soft-RoCE on this one", err)
+		}
+		if p.isLimited() {
+			return 0, limitedMember
+		}
+		return ib.MulticastQPN, nil
+	})
+	if errors.Is(err, errSilence) {
+		return "", note("the port does not get its own multicast back, as with the hfi1 and qib drivers. A gateway and an agent on this port, or two of its vNICs, " +
+			"would not hear each other: give each a port of its own. If no gateway on another port is heard either, the fabric carries no multicast")
+	}
+	return fmt.Sprintf("sent itself a datagram of %d bytes through a group", group.MTU), err
+}
+
+// sendToSelf sends from one queue pair to another, as two daemons on the port would.
+// prepare readies the receiver, and returns the QPN to send to.
+func (p *checkedPort) sendToSelf(ctx context.Context, route ib.Route, length ib.MTU, prepare func(receiver *queue) (ib.QPN, error)) error {
+	sender, err := p.openQueue()
+	if err != nil {
+		return err
+	}
+	defer sender.close()
+	receiver, err := p.openQueue()
+	if err != nil {
+		return err
+	}
+	defer receiver.close()
+	to := ib.Dest{Tag: selfTag}
+	if to.QPN, err = prepare(receiver); err != nil {
+		return err
+	}
+	if to.Handle, err = p.port.Handle(route); err != nil {
+		return err
+	}
+
+	want := ib.Received{Payload: make([]byte, length), From: sender.addr, Tag: selfTag, Multicast: to.QPN == ib.MulticastQPN}
+	_, _ = rand.Read(want.Payload) // it never fails
+	var arrived bool
+	var damage error
+	err = receiver.await(ctx, p.Wait, func() error { return sender.send(ctx, to, want.Payload) }, func(got ib.Received) {
+		// A stranger can still be writing to an earlier owner of the receiver's number.
+		if got.From.QPN == want.From.QPN {
+			arrived, damage = true, compare(got, want)
+		}
+	}, func() bool { return arrived })
+	return errors.Join(err, damage)
+}
+
+// compare checks all of a datagram that the daemons rely on.
+func compare(got, want ib.Received) error {
+	var differs string
+	switch {
+	case !bytes.Equal(got.Payload, want.Payload):
+		differs = fmt.Sprintf("%d bytes that are not the %d sent", len(got.Payload), len(want.Payload))
+	case got.Tag != want.Tag:
+		differs = fmt.Sprintf("immediate data %#x, not %#x", got.Tag, want.Tag)
+	case got.From != want.From:
+		differs = fmt.Sprintf("the source %s, not %s", got.From, want.From)
+	case got.Multicast != want.Multicast:
+		differs = "unicast and multicast confused in its GRH"
+	default:
+		return nil
+	}
+	return fmt.Errorf("a datagram from this port to itself arrived with %s: update the adapter's firmware and rdma-core, and please report this", differs)
+}
