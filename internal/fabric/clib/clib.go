@@ -42,7 +42,7 @@ func (l Library) load(funcs map[string]*Func) error {
 	for name, f := range funcs {
 		addr, err := purego.Dlsym(lib, name)
 		if err != nil {
-			return fmt.Errorf("load %s: it has no %s; upgrade %s (Debian, Ubuntu) or %s (RPM)", l.File, name, l.Debian, l.RPM)
+			return fmt.Errorf("load %s: it has no %s; upgrade %s (Debian, Ubuntu) or %s (RPM), since EoIB needs rdma-core 32 or later", l.File, name, l.Debian, l.RPM)
 		}
 		*f = Func(addr)
 	}
