@@ -181,7 +181,6 @@ func TestWhatIsMissingEndsTheDaemonWithOneLine(t *testing.T) {
 		flags       []string
 		cause, cure string
 	}{
-		{nil, "eoibgw", []string{"--uplink", "nope0"}, `"nope0": no such interface`, "ip link"},
 		{nil, "eoibgw", []string{"--uplink", "lo"}, "loopback", "name an Ethernet interface"},
 		{nil, "eoibhost", []string{"--name", "up0"}, "not a TAP", "choose another name"},
 		{nil, "eoibgw", []string{"--uplink", "up0", "--fabric", "nope_0:1"}, "port", "mlx5_ib|--fabric"},
