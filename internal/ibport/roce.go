@@ -16,7 +16,7 @@ func (k *Keeper) AwaitsAddress() bool {
 	r := k.Report()
 	if r.Device == nil {
 		isInfiniBand := func(p verbs.PortInfo) bool { return p.Link == fabric.InfiniBand }
-		return errors.Is(r.Trouble, fabric.ErrNotReady) && !slices.ContainsFunc(verbs.Ports(), isInfiniBand)
+		return errors.Is(r.Trouble, fabric.ErrNotReady) && !errors.Is(r.Trouble, verbs.ErrNoDriver) && !slices.ContainsFunc(verbs.Ports(), isInfiniBand)
 	}
 	return awaitsAddress(r.Attrs)
 }

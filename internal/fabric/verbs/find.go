@@ -55,9 +55,12 @@ func Ports() []PortInfo {
 	return ports
 }
 
-// sysfs reads an attribute, which is empty if its device has just gone.
-func sysfs(dir, name string) string {
-	text, _ := os.ReadFile(filepath.Join(rdmamap.RdmaClassDir, dir, name))
+// sysfs reads an attribute below the directory of RDMA devices.
+func sysfs(dir, name string) string { return attribute(filepath.Join(rdmamap.RdmaClassDir, dir, name)) }
+
+// attribute reads a file of sysfs, which is empty if its device has just gone.
+func attribute(path string) string {
+	text, _ := os.ReadFile(path)
 	return strings.TrimSpace(string(text))
 }
 
@@ -68,7 +71,18 @@ func sysfsCode(dir, name string) uint32 {
 	return uint32(code)
 }
 
-// choose picks the only port that o allows, or else the only active one.
+// find picks one of the machine's ports.
+func (o Options) find() (PortInfo, error) {
+	driverless := driverlessAdapters(rdmamap.PciDevDir) // first, or one that loads meanwhile is in neither list
+	ports := Ports()
+	if err := o.awaitDriver(driverless, ports); err != nil {
+		return PortInfo{}, err
+	}
+	return o.choose(ports)
+}
+
+// choose picks the only port that o allows, or else the only active InfiniBand port, or
+// else the only active one. A machine's Ethernet adapter is often a RoCE port unasked.
 func (o Options) choose(ports []PortInfo) (PortInfo, error) {
 	if len(ports) == 0 {
 		return PortInfo{}, fmt.Errorf("no InfiniBand or RoCE port in %s; load the adapter's driver, such as mlx5_ib", rdmamap.RdmaClassDir)
@@ -77,9 +91,10 @@ func (o Options) choose(ports []PortInfo) (PortInfo, error) {
 		return o.Device != "" && o.Device != p.Device || o.Port != 0 && o.Port != p.Port
 	})
 	active := slices.DeleteFunc(slices.Clone(allowed), func(p PortInfo) bool { return p.State != fabric.Active })
-	// At boot an adapter's Ethernet port is active before the subnet manager has activated its InfiniBand port.
-	early := len(active) == 1 && active[0].Link == fabric.RoCE &&
-		slices.ContainsFunc(allowed, func(p PortInfo) bool { return p.Link == fabric.InfiniBand && p.State != fabric.Down })
+	// A link is enough: at boot, RoCE is active before the subnet manager has activated InfiniBand.
+	if slices.ContainsFunc(allowed, func(p PortInfo) bool { return p.Link == fabric.InfiniBand && p.State != fabric.Down }) {
+		active = slices.DeleteFunc(active, func(p PortInfo) bool { return p.Link != fabric.InfiniBand })
+	}
 	switch {
 	case len(allowed) == 0:
 		name := o.Device
@@ -89,9 +104,9 @@ func (o Options) choose(ports []PortInfo) (PortInfo, error) {
 		return PortInfo{}, fmt.Errorf("there is no port %q; pick one with --fabric: %s", name, list(ports))
 	case len(allowed) == 1:
 		return allowed[0], nil
-	case len(active) == 1 && !early:
+	case len(active) == 1:
 		return active[0], nil
-	case len(active) <= 1:
+	case len(active) == 0:
 		return PortInfo{}, fmt.Errorf("%w; check the cables and the subnet manager, or pick one with --fabric: %s", fabric.ErrNotReady, list(allowed))
 	default:
 		return PortInfo{}, fmt.Errorf("several ports are active; pick one with --fabric: %s", list(active))

@@ -42,6 +42,9 @@ func (p *port) createAH(route ib.Route) (uintptr, error) {
 	p.mu.Lock()
 	src := p.source
 	p.mu.Unlock()
+	if p.isMLX4 {
+		route.Rate = mlx4Rate(route.Rate)
+	}
 	attr, err := addressOf(route, p.info, src, p.needsGRH)
 	if err != nil {
 		return 0, err

@@ -38,6 +38,7 @@ type port struct {
 	pd       uintptr
 	maxMTU   int
 	needsGRH bool
+	isMLX4   bool
 	// node is the device's entry in sysfs as it was at opening.
 	node     os.FileInfo
 	nodePath string
@@ -65,18 +66,19 @@ type port struct {
 }
 
 // Open opens the only port that o allows, even if it is down, or else the only
-// active one.
+// active one, InfiniBand before RoCE.
 func Open(o Options) (fabric.Port, error) {
 	if err := load(); err != nil {
 		return nil, err
 	}
-	info, err := o.choose(Ports())
+	info, err := o.find()
 	if err != nil {
 		return nil, err
 	}
 	p := &port{
 		info:     info,
 		gidIndex: o.GIDIndex,
+		isMLX4:   isMLX4(info.Device),
 		events:   make(chan struct{}, 1),
 		qps:      map[*qp]struct{}{},
 		handles:  map[uintptr]struct{}{},

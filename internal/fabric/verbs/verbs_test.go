@@ -36,6 +36,7 @@ var (
 
 func TestChoosePort(t *testing.T) {
 	down, waiting := PortInfo{"mlx4_0", 1, fabric.InfiniBand, fabric.Down}, PortInfo{"mlx4_0", 2, fabric.InfiniBand, fabric.Init}
+	secondIB, secondRoCE := PortInfo{"mlx5_2", 1, fabric.InfiniBand, fabric.Active}, PortInfo{"mlx5_3", 1, fabric.RoCE, fabric.Active}
 	all := []PortInfo{down, waiting, ibPort, rocePort}
 	for _, c := range []struct {
 		options  Options
@@ -51,7 +52,10 @@ func TestChoosePort(t *testing.T) {
 		{ports: []PortInfo{down, rocePort}, want: rocePort},
 		{ports: []PortInfo{waiting, rocePort}, words: []string{"subnet manager"}, notReady: true},
 		{words: []string{"driver"}},
-		{ports: all, words: []string{"several", "mlx5_0:1 (InfiniBand, active), mlx5_1:1 (RoCE, active)"}},
+		{ports: all, want: ibPort},
+		{ports: []PortInfo{waiting, rocePort, secondRoCE}, words: []string{"subnet manager"}, notReady: true},
+		{ports: []PortInfo{ibPort, rocePort, secondIB}, words: []string{"several", "mlx5_0:1 (InfiniBand, active), mlx5_2:1 (InfiniBand, active)"}},
+		{ports: []PortInfo{down, rocePort, secondRoCE}, words: []string{"several", "mlx5_1:1 (RoCE, active), mlx5_3:1 (RoCE, active)"}},
 		{options: Options{Device: "mlx4_0"}, ports: all, words: []string{"mlx4_0:2 (InfiniBand, initializing)"}, notReady: true},
 		{options: Options{Device: "mlx5_0", Port: 2}, ports: all, words: []string{`"mlx5_0:2"`, "mlx5_0:1"}},
 	} {
