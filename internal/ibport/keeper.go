@@ -106,7 +106,7 @@ func (k *Keeper) Run(ctx context.Context, use func(context.Context, *Port) error
 	settingsWork := false
 	for device := k.first; ; device = k.reopen() {
 		if device != nil {
-			port := &Port{keeper: k, device: device}
+			port := &Port{keeper: k, device: device, unrecoverable: make(chan error, 1)}
 			err := port.serve(ctx, use)
 			settingsWork = settingsWork || port.watched
 			if err == nil || !settingsWork && !errors.Is(err, fabric.ErrGone) {

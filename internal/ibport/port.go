@@ -3,6 +3,7 @@ package ibport
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"sync/atomic"
 	"time"
@@ -22,6 +23,8 @@ type Port struct {
 	device  fabric.Port
 	status  atomic.Pointer[Status]
 	binding atomic.Pointer[binding]
+	// unrecoverable has room for the error of one queue pair that cannot be reset.
+	unrecoverable chan error
 
 	qps     []*RecoveringQP
 	claim   *os.File
@@ -94,6 +97,8 @@ func (p *Port) Watch(ctx context.Context, changed func(Change)) error {
 		select {
 		case <-ctx.Done():
 			return nil
+		case err := <-p.unrecoverable:
+			return fmt.Errorf("opening it anew, since a queue pair cannot be reset: %w", err)
 		case <-p.device.Events():
 			event = true
 		case <-ticker.C:

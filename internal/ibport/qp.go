@@ -15,6 +15,9 @@ import (
 // no descriptor, poll it this often.
 const ResetEvery = 50 * time.Millisecond
 
+// maxFailedResets in a row have the port opened anew. On irdma no reset ever succeeds.
+const maxFailedResets = 3
+
 // binding is the P_Key that a port's queue pairs must have. Each change makes a new one.
 type binding struct {
 	// While usable is false no traffic may pass: with the P_Key gone, a queue pair's
@@ -32,6 +35,9 @@ type RecoveringQP struct {
 	wanted *atomic.Pointer[binding] // the port's
 	drops  *drop.Counters
 	log    *zap.Logger
+
+	failedResets int
+	giveUp       chan<- error // the port's
 
 	bound     *binding // as of the last reset
 	broken    bool
@@ -53,6 +59,7 @@ func (p *Port) OpenQP(config fabric.QPConfig, wrap func(fabric.QP) fabric.QP) (*
 		return nil, err
 	}
 	recovering := &RecoveringQP{QP: wrap(qp), wanted: &p.binding, bound: bound, drops: p.keeper.config.Drops, log: p.keeper.config.Log}
+	recovering.giveUp = p.unrecoverable
 	p.qps = append(p.qps, recovering)
 	return recovering, nil
 }
@@ -136,8 +143,16 @@ func (q *RecoveringQP) recover(wanted *binding) {
 	q.lastReset = time.Now()
 	if err := q.Reset(wanted.index); err != nil {
 		q.fail(err)
+		q.failedResets++
+		if q.failedResets >= maxFailedResets {
+			select {
+			case q.giveUp <- err:
+			default: // the port has been told
+			}
+		}
 		return
 	}
+	q.failedResets = 0
 	q.drops.Add(drop.SendError, q.unreaped)
 	q.lost, q.unreaped, q.skipped = q.lost+q.unreaped+q.skipped, 0, 0
 	q.bound, q.broken = wanted, false
