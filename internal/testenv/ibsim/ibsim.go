@@ -7,6 +7,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -39,11 +40,16 @@ func (n Node) String() string { return "node" + strconv.Itoa(int(n)) }
 // GUID returns the GUID of n's port, which follows that of the adapter.
 func (n Node) GUID() ib.GUID { return 0x0002c90300000001 + ib.GUID(n)<<8 }
 
+// SwitchPort returns the number of the switch's port that n is cabled to.
+func (n Node) SwitchPort() int { return int(n) + 1 }
+
 // Config is how OpenSM sets the subnet up. The zero value gives its defaults.
 type Config struct {
 	Partitions string // in the format of partitions.conf
 	Prefix     ib.SubnetPrefix
 	LMC        uint8
+	// FDR makes the links run at 56 Gb/s, and not at 10.
+	FDR bool
 }
 
 // Subnet is a running simulator. It ends with its test.
@@ -52,6 +58,7 @@ type Subnet struct {
 	dir     string
 	preload string
 	sim     *exec.Cmd
+	console io.Writer
 	opensm  *exec.Cmd
 }
 
@@ -71,13 +78,16 @@ func Start(t *testing.T, cfg Config) *Subnet {
 	if cfg.Partitions == "" {
 		cfg.Partitions = "Default=0x7fff : ALL=full;"
 	}
-	s.write("topology", topology())
+	s.write("topology", topology(cfg))
 	s.write("partitions.conf", cfg.Partitions+"\n")
 	s.write("opensm.conf", fmt.Sprintf("subnet_prefix %#x\nlmc %d\n", uint64(cfg.Prefix), cfg.LMC))
 
-	s.sim = exec.Command("ibsim", "-s", "-n", "topology")
+	s.sim = exec.Command("ibsim", "-s", "topology")
 	s.sim.Dir = s.dir
 	s.sim.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET, Pdeathsig: syscall.SIGKILL}
+	var err error
+	s.console, err = s.sim.StdinPipe()
+	s.must(err)
 	s.must(s.sim.Start())
 	t.Cleanup(func() {
 		kill(s.opensm)
@@ -98,11 +108,15 @@ func Start(t *testing.T, cfg Config) *Subnet {
 	return s
 }
 
-func topology() string {
+func topology(cfg Config) string {
+	speed := ""
+	if cfg.FDR {
+		speed = " # lid 0 4xFDR"
+	}
 	var links, adapters strings.Builder
 	for n := range nodeCount {
-		fmt.Fprintf(&links, "[%d] %q[1]\n", n+1, n)
-		fmt.Fprintf(&adapters, "\ncaguid=%s\nHca 1 %q\n[1] \"switch\"[%d]\n", n.GUID()-1, n, n+1)
+		fmt.Fprintf(&links, "[%d] %q[1]%s\n", n.SwitchPort(), n, speed)
+		fmt.Fprintf(&adapters, "\ncaguid=%s\nHca 1 %q\n[1] \"switch\"[%d]%s\n", n.GUID()-1, n, n.SwitchPort(), speed)
 	}
 	return "Switch 8 \"switch\"\n" + links.String() + adapters.String()
 }
@@ -161,4 +175,24 @@ func (s *Subnet) StopManager() {
 	s.t.Helper()
 	s.must(s.opensm.Process.Signal(syscall.SIGTERM))
 	s.must(s.opensm.Wait())
+}
+
+// AssignLIDs sets the LIDs that OpenSM gives out when it next starts. It must be stopped.
+func (s *Subnet) AssignLIDs(lids map[Node]ib.LID) {
+	var cache strings.Builder
+	for n, lid := range lids {
+		fmt.Fprintf(&cache, "%s 0x%04x 0x%04x\n\n", n.GUID(), uint16(lid), uint16(lid))
+	}
+	s.write("guid2lid", cache.String())
+}
+
+// Unplug pulls a node's cable. Like Plug, it does not wait for the effect.
+func (s *Subnet) Unplug(n Node) { s.tell("Unlink", n) }
+
+// Plug puts the cable back. OpenSM then activates the port.
+func (s *Subnet) Plug(n Node) { s.tell("ReLink", n) }
+
+func (s *Subnet) tell(command string, n Node) {
+	_, err := fmt.Fprintf(s.console, "%s %q\n", command, n)
+	s.must(err)
 }

@@ -19,11 +19,23 @@ type Record struct {
 
 var recordField = regexp.MustCompile(`(?m)^\s+(\w+)\.+(\S+)$`)
 
-// Groups returns the groups that saquery shows.
+// Groups returns the groups that saquery shows. An answer on ibsim holds at most three
+// memberships, and only those in partitions that Manager is in.
 func (s *Subnet) Groups() map[ib.MGID]Record {
 	s.t.Helper()
+	return s.groups()
+}
+
+// GroupsOf is Groups for the memberships of one node, under the default subnet prefix.
+func (s *Subnet) GroupsOf(n Node) map[ib.MGID]Record {
+	s.t.Helper()
+	return s.groups("--gid", ib.DefaultPrefix.GID(n.GUID()).String())
+}
+
+func (s *Subnet) groups(filter ...string) map[ib.MGID]Record {
+	s.t.Helper()
 	// Only with OpenSM's key, 1 by default, does the SA name the members.
-	cmd := s.Command(Manager, "saquery", "--smkey", "1", "--timeout", "10000", "MCMR")
+	cmd := s.Command(Manager, "saquery", append(filter, "--smkey", "1", "--timeout", "10000", "MCMR")...)
 	var complaints bytes.Buffer
 	cmd.Stderr = &complaints
 	out, err := cmd.Output()
