@@ -62,6 +62,8 @@ const (
 
 	// Stale frames waited through a pause.
 	Stale
+	// MACControl is filtering too: a PAUSE frame, or another that is meant for one cable.
+	MACControl
 
 	reasons
 )
@@ -77,7 +79,7 @@ var names = [reasons]string{
 	EthernetFull: "ethernet_full", EthernetError: "ethernet_error",
 	ControlMalformed: "control_malformed", ControlVersion: "control_version", ControlKey: "control_key",
 	ControlStranger: "control_stranger", ControlStale: "control_stale", ControlUnsent: "control_unsent",
-	Echo: "own_echo", Local: "same_port", NotBridging: "not_bridging",
+	Echo: "own_echo", Local: "same_port", NotBridging: "not_bridging", MACControl: "mac_control",
 }
 
 // String also names a reason that only a later release has.
@@ -89,7 +91,7 @@ func (r Reason) String() string {
 }
 
 // IsFiltering reports whether the frames were rightly kept back, and so are no loss.
-func (r Reason) IsFiltering() bool { return r >= Echo && r <= NotBridging }
+func (r Reason) IsFiltering() bool { return r >= Echo && r <= NotBridging || r == MACControl }
 
 // Counters holds a total for each reason. It is safe for concurrent use.
 type Counters struct{ totals [reasons]atomic.Uint64 }

@@ -119,6 +119,9 @@ func (f *gatewayForwarder) Begin(now time.Duration) dataplane.Limits {
 
 func (f *gatewayForwarder) FromEthernet(p *offload.Packet) (ib.Dest, drop.Reason) {
 	frame := p.Frame()
+	if isMACControl(frame) {
+		return ib.Dest{}, drop.MACControl
+	}
 	vlan := frame.VLAN()
 	if vlan > eth.MaxVLAN {
 		return ib.Dest{}, drop.VLAN
@@ -217,6 +220,9 @@ func (f *gatewayForwarder) Screen(d *ib.Received) drop.Reason {
 }
 
 func (f *gatewayForwarder) FromFabric(d *ib.Received, frame eth.Frame) (dataplane.Verdict, drop.Reason) {
+	if isMACControl(frame) {
+		return dataplane.Verdict{}, drop.MACControl
+	}
 	member, vlan := f.sender.Member(), frame.VLAN()
 	if !member.VLANs.Admits(frame) {
 		return dataplane.Verdict{}, drop.VLAN

@@ -25,9 +25,19 @@ var (
 	printer    = eth.MAC{0x52, 0x54, 0, 0, 1, 2} // on the LAN
 	unknown    = eth.MAC{0x52, 0x54, 0, 0, 1, 3}
 	all        = eth.Broadcast()
+	pauseGroup = eth.MAC{0x01, 0x80, 0xC2, 0, 0, 1}
+	stpGroup   = eth.MAC{0x01, 0x80, 0xC2, 0, 0, 0}
 
 	frame = policytest.Frame
 )
+
+// pause returns a MAC control frame.
+func pause(dst, src eth.MAC, vlans ...eth.VLAN) eth.Frame {
+	f := frame(dst, src, vlans...)
+	_, payload := f.Payload()
+	f[payload-2], f[payload-1] = 0x88, 0x08
+	return f
+}
 
 func changed(m *mactable.Member, change func(*mactable.Member)) *mactable.Member {
 	c := *m

@@ -74,6 +74,9 @@ func (f *vnicForwarder) FromEthernet(p *offload.Packet) (ib.Dest, drop.Reason) {
 	if f.Membership == nil {
 		return ib.Dest{}, drop.NotJoined
 	}
+	if isMACControl(p.Frame()) {
+		return ib.Dest{}, drop.MACControl
+	}
 	if f.Terms.Access != eth.Untagged {
 		enterVLAN(p, f.Terms.Access)
 	}
@@ -160,6 +163,9 @@ func (f *vnicForwarder) Screen(d *ib.Received) drop.Reason {
 }
 
 func (f *vnicForwarder) FromFabric(d *ib.Received, frame eth.Frame) (dataplane.Verdict, drop.Reason) {
+	if isMACControl(frame) {
+		return dataplane.Verdict{}, drop.MACControl
+	}
 	srcKey := mactable.MakeKey(frame.VLAN(), frame.Src())
 	src := f.table.Lookup(srcKey)
 	if f.isSelf(src.Seat) {

@@ -121,6 +121,12 @@ func TestFramesFromTheTAP(t *testing.T) {
 		{"broadcast, too often", given{hasFlooded}, frame(all, alice.MAC), "storm"},
 		{"unicast in a storm", given{hasFlooded}, frame(bob.MAC, alice.MAC), "bob"},
 
+		{"PAUSE", nil, pause(pauseGroup, alice.MAC), "mac_control"},
+		{"PAUSE to a member", nil, pause(bob.MAC, alice.MAC), "mac_control"},
+		{"PAUSE behind a tag", nil, pause(bob.MAC, alice.MAC, 100), "mac_control"},
+		{"another type to the address of PAUSE", nil, frame(pauseGroup, alice.MAC), "mac_control"},
+		{"a BPDU", nil, frame(stpGroup, alice.MAC), "group as 1"},
+
 		{"from a new guest", nil, frame(bob.MAC, unknown), "gateway"},
 		{"from a guest that the table has elsewhere", nil, frame(bob.MAC, bobGuest), "gateway"},
 		{"to a member, in the first second", given{justJoined}, frame(bob.MAC, alice.MAC), "gateway"},
@@ -203,6 +209,9 @@ func TestFramesFromTheFabricAtAVNIC(t *testing.T) {
 		{"flooded, to one that does not", nil, gatewayToAll, frame(unknown, bob.MAC), "not_bridging"},
 		{"flooded, to one that may not", given{bridges, ownMACOnly}, gatewayToAll, frame(unknown, bob.MAC), "not_bridging"},
 		{"flooded by a member", given{bridges}, bobToAll, frame(unknown, bob.MAC), "stranger"},
+
+		{"PAUSE from a released gateway", nil, gatewayToAll, pause(pauseGroup, unknown), "mac_control"},
+		{"PAUSE that would lose its tag here", given{inAccessVLAN100}, fromBob, pause(alice.MAC, bob.MAC, 100), "mac_control"},
 
 		{"from a MAC that is not in the table", nil, fromBob, frame(alice.MAC, unknown), "stranger"},
 		{"from a stranger with a member's MAC", nil, fromStranger, frame(alice.MAC, bob.MAC), "foreign_mac"},
