@@ -93,6 +93,7 @@ func (g *Gateway) handleJoin(now time.Duration, from ib.Addr, p Packet, m *join)
 	if p.epoch != g.epoch || !g.isFresh(now, m.stamp) || !order.after(last) || sameAgent && p.counter <= s.order.counter {
 		return ErrStale
 	}
+	defer g.markFirstContact(len(g.output.Packets), from)
 	o, trouble := g.consider(m, located(m.endpoint, from))
 	if trouble.Reason == 0 {
 		var wait bool

@@ -216,7 +216,7 @@ func (h *Host) Tick(now time.Duration) {
 	}
 	if a := h.attempt; a != nil && now >= a.sendAt {
 		c, s := &h.config, h.session
-		h.send(a.gateway.endpoint.ControlAddr(), a.gateway.epoch, &join{
+		h.post(Envelope{To: a.gateway.endpoint.ControlAddr(), FirstContact: a.tries == 0}, a.gateway.epoch, &join{
 			nonce: a.nonce, stamp: a.gateway.advert.stamp, bridging: h.bridging, wish: a.wish, portMTU: c.PortMTU, endpoint: c.Endpoint, host: c.Host, vnic: c.VNIC,
 			acceptsPeers: c.Cooperative, moving: c.Cooperative && s != nil && !s.lost && s.gateway.id != a.gateway.id,
 		})

@@ -14,6 +14,9 @@ type Envelope struct {
 	Packet Packet
 	Group  ib.MGID // zero for unicast
 	To     ib.Addr
+	// FirstContact marks a join and its answer. The port at To may have been replaced, so
+	// the packet should not take a route from before.
+	FirstContact bool
 }
 
 // NoticeKind says what a Notice is about.
@@ -78,6 +81,14 @@ func (o *outbox) post(e Envelope, epoch epoch, body message) {
 }
 
 func (o *outbox) send(to ib.Addr, epoch epoch, body message) { o.post(Envelope{To: to}, epoch, body) }
+
+// markFirstContact marks the packets to an address, but for the first n of the output.
+func (o *outbox) markFirstContact(n int, to ib.Addr) {
+	for i := range o.output.Packets[n:] {
+		e := &o.output.Packets[n+i]
+		e.FirstContact = e.To == to
+	}
+}
 
 func (o *outbox) broadcast(to ib.Group, epoch epoch, body message) {
 	o.post(Envelope{Group: to.MGID}, epoch, body)

@@ -45,8 +45,10 @@ func (n *nic) attach(port *wiring.Attachment) *attachment {
 // by it, under nic.mu. The engines learn of a change before any packet tells of it.
 func (a *attachment) publish(now time.Duration) {
 	n, output := a.nic, a.machine.Take()
+	membership := a.machine.Membership()
+	a.port.Routes.SetRelay(!membership.Lost)
 	a.port.Follow(output.Members, a.machine.Groups())
-	s := nicStatus{a.machine.Membership(), a.port.Port.Usable(), a.port.Listening(), a.port.Port.Status().Mbps}
+	s := nicStatus{membership, a.port.Port.Usable(), a.port.Listening(), a.port.Port.Status().Mbps}
 	if s.joined() && s.Membership != n.status.Membership {
 		a.port.Routes.SetGlobal(s.Member.Endpoint.Global)
 		a.gatewayRoute = a.port.Routes.SetDefault(s.Endpoint)

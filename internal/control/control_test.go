@@ -35,11 +35,26 @@ type node struct {
 	codec   atomic.Pointer[ctrlproto.Codec]
 	started time.Time
 	loop    *Loop
+	cache   *route.Cache
 	groups  *Groups
+	port    macPort
 	stop    func() // ends Run, and keeps the port open
 
 	mu      sync.Mutex
 	machine wholeMachine
+}
+
+// macPort stands for hardware RoCE. A handle leads nowhere if it was made while stale was set.
+type macPort struct {
+	fabric.Port
+	stale atomic.Bool
+}
+
+func (p *macPort) Handle(to ib.Route) (ib.Handle, error) {
+	if p.stale.Load() && !to.GID.IsMulticast() {
+		to.LID += 100
+	}
+	return p.Port.Handle(to)
 }
 
 func check(t *testing.T, err error) {
@@ -81,7 +96,9 @@ func startNode(t *testing.T, dir, name string, newMachine func(mactable.Endpoint
 	}
 	qp, data := open(), open()
 	e := mactable.Endpoint{LID: port.Status().LID, GID: port.Status().GID, Control: qp.Number(), Queues: 1, Data: [mactable.MaxQueues]ib.QPN{data.Number()}}
-	cache := route.NewCache(port.Device(), route.Config{Partition: ib.DefaultPKey, Log: zap.NewNop()})
+	n.port.Port = port.Device()
+	cache := route.NewCache(&n.port, route.Config{Partition: ib.DefaultPKey, RoCE: true, Log: zap.NewNop()})
+	n.cache = cache
 	n.machine = newMachine(e)
 	n.groups = NewGroups(GroupsConfig{Port: port, Control: qp.QP, Data: data.QP, Routes: route.NewTable(cache, 1, &e)})
 	var err error
@@ -169,6 +186,25 @@ func TestAChangeFromAnotherGoroutineWakesTheLoop(t *testing.T) {
 		p.gatewayNode.change(func(now time.Duration) { p.gateway.SetUplink(now, up, 1500) })
 		p.hostNode.await(t, "the advert", func() bool { return p.host.Membership().UplinkUp == up })
 	}
+}
+
+func TestAJoinAndItsAnswerTakeNewHandles(t *testing.T) {
+	p := newPair(t)
+	ends := map[*node]*mactable.Endpoint{}
+	p.hostNode.change(func(time.Duration) {
+		m := p.host.Membership()
+		ends[p.hostNode], ends[p.gatewayNode] = &m.Endpoint, &m.Member.Endpoint
+	})
+	for n, far := range ends {
+		to := routeTo(far.ControlAddr())
+		n.port.stale.Store(true)
+		n.cache.Renew()
+		n.await(t, "a stale handle", func() bool { return n.cache.Handle(to).Route() != to })
+		n.port.stale.Store(false)
+	}
+	wish := ctrlproto.Wish{MTU: 1400}
+	p.hostNode.change(func(now time.Duration) { p.host.SetWish(now, wish) })
+	p.hostNode.await(t, "the ack", func() bool { return p.host.Membership().Wish == wish })
 }
 
 func TestFlushSendsTheLastPackets(t *testing.T) {

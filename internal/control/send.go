@@ -27,6 +27,9 @@ type pendingPacket struct {
 func (l *Loop) enqueue(now time.Duration, envelopes []ctrlproto.Envelope) {
 	room := min(len(envelopes), maxPending-len(l.pending))
 	for _, e := range envelopes[:room] {
+		if e.FirstContact {
+			l.config.Routes.Resolve(routeTo(e.To))
+		}
 		l.pending = append(l.pending, pendingPacket{Envelope: e, expires: now + pendingFor})
 	}
 	l.config.Drops.Add(drop.ControlUnsent, len(envelopes)-room)
@@ -80,10 +83,15 @@ func (l *Loop) takeReady(now time.Duration) (wait time.Duration, unsent bool) {
 	return min(l.deadline-now, longestSleep), false
 }
 
-// findRoute gives p its handle, if that is made. Control messages always have a GRH,
-// which tells the receiver who sent them.
+// routeTo always has a GRH, which tells the receiver who sent a control message.
+func routeTo(a ib.Addr) ib.Route { return ib.Route{LID: a.LID, GID: a.GID, Global: true} }
+
+// findRoute gives p its handle, if that is made.
 func (l *Loop) findRoute(p *pendingPacket) bool {
-	to := ib.Route{LID: p.To.LID, GID: p.To.GID, Global: true}
+	to := routeTo(p.To)
+	if p.FirstContact && l.config.Routes.Resolving(to) {
+		return false
+	}
 	if p.Group != (ib.MGID{}) {
 		group, attached := l.config.Groups.controlGroup(p.Group)
 		if !attached {

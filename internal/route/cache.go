@@ -33,17 +33,21 @@ type Config struct {
 	// each 802.1p priority, and replaces both.
 	SL         *ib.SL
 	PrioritySL []ib.SL
-	Log        *zap.Logger
+	// RoCE says that there are no path records, and that a handle holds a MAC.
+	RoCE bool
+	Log  *zap.Logger
 }
 
 // route is a way to a port or a group, as address handles. It is usable as soon
 // as those are made from what the table says. Its first use then asks the subnet
 // administrator for a path record, which refines the service level and the rate.
+// On RoCE such a use only has the handles made, for the first time or anew.
 type route struct {
 	to        ib.Route
 	handles   atomic.Pointer[[eth.Priorities]ib.Handle]
 	made      chan struct{} // closed once handles is set
 	pathAsked atomic.Bool
+	detour    atomic.Uint32
 
 	// Guarded by Cache.mu.
 	path    *ib.Path
@@ -51,6 +55,11 @@ type route struct {
 	used    time.Time
 	queued  bool // or being built
 	stale   bool // its handles are missing, or from before something changed
+
+	// For RoCE, and guarded by Cache.mu too.
+	deferred  bool // it is not made until it is used
+	resolving bool // Resolve waits for new handles
+	built     time.Time
 }
 
 // Cache makes address handles and asks for path records, in the background. It is safe
@@ -67,6 +76,8 @@ type Cache struct {
 	// The routes that wait for a worker. Fresh ones go first: the others either have
 	// handles already, or have failed and may take a second to fail again.
 	fresh, remake []*route
+	deferring     bool
+	unused        []*route // deferred ones, to make last while there is no gateway
 }
 
 // NewCache returns an empty cache, which makes nothing until Run.
@@ -117,23 +128,35 @@ func (c *Cache) release(r *route) {
 	r.used = time.Now()
 }
 
+// find returns a route that is made, or will be.
 func (c *Cache) find(to ib.Route) *route {
 	r := c.all[to]
 	if r == nil {
-		r = &route{to: to, made: make(chan struct{})}
-		r.pathAsked.Store(to.GID.IsMulticast()) // a group has no path record: its own record has the same facts
-		c.all[to] = r
+		r = c.add(to)
+		c.enqueue(&c.fresh, r)
+	} else if r.deferred {
 		c.enqueue(&c.fresh, r)
 	}
 	return r
 }
 
+func (c *Cache) add(to ib.Route) *route {
+	r := &route{to: to, made: make(chan struct{})}
+	r.pathAsked.Store(to.GID.IsMulticast()) // a group has no path record: its own record has the same facts
+	c.all[to] = r
+	return r
+}
+
 func (c *Cache) enqueue(queue *[]*route, r *route) {
-	r.stale = true
+	r.stale, r.deferred = true, false
 	if r.queued {
 		return
 	}
 	r.queued, *queue = true, append(*queue, r)
+	c.wakeWorker()
+}
+
+func (c *Cache) wakeWorker() {
 	select {
 	case c.work <- struct{}{}:
 	default:
@@ -146,12 +169,15 @@ func (c *Cache) Renew() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, r := range c.all {
-		r.pathAsked.Store(r.to.GID.IsMulticast())
-		c.enqueue(&c.remake, r)
+		if !r.deferred {
+			r.pathAsked.Store(r.to.GID.IsMulticast())
+			c.enqueue(&c.remake, r)
+		}
 	}
 }
 
-// Run works until ctx ends. It calls made after each route that becomes usable.
+// Run works until ctx ends. It calls made after each route that becomes usable, or
+// is resolved.
 func (c *Cache) Run(ctx context.Context, made func()) {
 	var workers sync.WaitGroup
 	defer workers.Wait()
@@ -182,57 +208,90 @@ func (c *Cache) sweep() {
 			delete(c.all, to)
 		case r.stale && (r.holders > 0 || idle < sweepEvery):
 			c.enqueue(&c.remake, r)
+		case c.config.RoCE && now.Sub(r.built) > handleLasts:
+			r.pathAsked.Store(r.to.GID.IsMulticast())
 		}
 	}
 }
 
+// job is the making of a route's handles.
+type job struct {
+	*route
+	path     *ib.Path
+	resolves bool // it began after the call of Resolve
+}
+
 func (c *Cache) makeHandles(ctx context.Context, made func()) {
 	for ctx.Err() == nil {
-		r, path := c.next()
-		if r == nil {
+		j := c.next()
+		if j.route == nil {
 			select {
 			case <-ctx.Done():
 			case <-c.work:
 			}
 			continue
 		}
-		handles, err := c.build(r.to, path)
+		handles, err := c.build(j.to, j.path)
+		isFirst := false
 		if err != nil {
-			c.config.Log.Warn("cannot make a route", zap.Stringer("to", r.to), zap.Error(err))
-		} else if r.handles.Swap(handles) == nil {
-			close(r.made)
+			c.config.Log.Warn("cannot make a route", zap.Stringer("to", j.to), zap.Error(err))
+		} else if j.handles.Swap(handles) == nil {
+			isFirst = true
+			close(j.made)
+			j.endDetour(longestDetour)
+		}
+		c.finish(j, err != nil)
+		if isFirst || j.resolves {
 			made()
 		}
-		c.finish(r, err != nil)
 	}
 }
 
-func (c *Cache) next() (*route, *ib.Path) {
+func (c *Cache) next() job {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	for len(c.fresh)+len(c.remake) == 0 && len(c.unused) > 0 {
+		if r := pop(&c.unused); r.deferred {
+			c.enqueue(&c.fresh, r)
+		}
+	}
 	queue := &c.fresh
 	if len(*queue) == 0 {
 		queue = &c.remake
 	}
 	if len(*queue) == 0 {
-		return nil, nil
+		return job{}
 	}
+	r := pop(queue)
+	r.stale, r.built = false, time.Now()
+	return job{r, r.path, r.resolving}
+}
+
+func pop(queue *[]*route) *route {
 	r := (*queue)[0]
 	(*queue)[0], *queue = nil, (*queue)[1:]
-	r.stale = false
-	return r, r.path
+	return r
 }
 
 // finish queues the route again if something changed while its handles were being
 // made. A failure waits for the next sweep.
-func (c *Cache) finish(r *route, failed bool) {
+func (c *Cache) finish(j job, failed bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	r.queued = false
+	r := j.route
+	r.queued, r.resolving = false, r.resolving && !j.resolves
 	if r.stale {
-		c.enqueue(&c.remake, r)
+		c.enqueue(c.queueFor(r), r)
 	}
 	r.stale = r.stale || failed
+}
+
+// queueFor puts first the routes that something waits for.
+func (c *Cache) queueFor(r *route) *[]*route {
+	if r.deferred || r.resolving {
+		return &c.fresh
+	}
+	return &c.remake
 }
 
 // build makes one handle for each service level in use. The operator's levels
@@ -268,20 +327,30 @@ func (c *Cache) askPaths(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case r := <-c.pathQueries:
-			path, err := c.port.Path(ctx, r.to.GID, c.config.Partition)
-			if err != nil {
-				c.config.Log.Debug("no path record; the route stays as it is", zap.Stringer("to", r.to), zap.Error(err))
-				time.AfterFunc(askAgainAfter, func() { r.pathAsked.Store(false) })
-				continue
-			}
-			if needed := ib.MTU(c.fabricMTU.Load()); path.MTU < needed {
-				c.config.Log.Warn("a path cannot carry full datagrams, and loses long frames: lower the gateway's --fabric-mtu",
-					zap.Stringer("to", r.to), zap.Uint16("path_mtu", uint16(path.MTU)), zap.Uint16("fabric_mtu", uint16(needed)))
+			var path *ib.Path
+			if !c.config.RoCE {
+				if path = c.askPath(ctx, r); path == nil {
+					continue
+				}
 			}
 			c.mu.Lock()
-			r.path = &path
-			c.enqueue(&c.remake, r)
+			r.path = path
+			c.enqueue(c.queueFor(r), r)
 			c.mu.Unlock()
 		}
 	}
+}
+
+func (c *Cache) askPath(ctx context.Context, r *route) *ib.Path {
+	path, err := c.port.Path(ctx, r.to.GID, c.config.Partition)
+	if err != nil {
+		c.config.Log.Debug("no path record; the route stays as it is", zap.Stringer("to", r.to), zap.Error(err))
+		time.AfterFunc(askAgainAfter, func() { r.pathAsked.Store(false) })
+		return nil
+	}
+	if needed := ib.MTU(c.fabricMTU.Load()); path.MTU < needed {
+		c.config.Log.Warn("a path cannot carry full datagrams, and loses long frames: lower the gateway's --fabric-mtu",
+			zap.Stringer("to", r.to), zap.Uint16("path_mtu", uint16(path.MTU)), zap.Uint16("fabric_mtu", uint16(needed)))
+	}
+	return &path
 }

@@ -42,7 +42,7 @@ func NewTable(cache *Cache, seats int, own *mactable.Endpoint) *Table {
 // ToMember returns the destination of frames from one of this end's queues to a member.
 func (t *Table) ToMember(seat *mactable.Seat, queue int, priority eth.Priority) ib.Dest {
 	if to := t.members[seat.Number()].Load(); to != nil && to.seat == seat {
-		return t.dest(to, queue, priority)
+		return t.dest(to, queue, t.cache.memberHandle(to.route, priority))
 	}
 	return ib.Dest{}
 }
@@ -50,17 +50,17 @@ func (t *Table) ToMember(seat *mactable.Seat, queue int, priority eth.Priority) 
 // ToDefault is ToMember for the endpoint given to SetDefault.
 func (t *Table) ToDefault(queue int, priority eth.Priority) ib.Dest {
 	if to := t.defaultRoute.Load(); to != nil {
-		return t.dest(to, queue, priority)
+		return t.dest(to, queue, t.cache.handle(to.route, priority))
 	}
 	return ib.Dest{}
 }
 
 // dest always pairs a queue with the same one of the far end's, so a flow that the kernel
 // hashed to it stays in order. Senders start at different queues, to share the load.
-func (t *Table) dest(to *target, queue int, priority eth.Priority) ib.Dest {
+func (t *Table) dest(to *target, queue int, handle ib.Handle) ib.Dest {
 	e := &to.endpoint
 	farQueue := (t.spread + uint32(queue)) % uint32(e.Queues)
-	return ib.Dest{Handle: t.cache.handle(to.route, priority), QPN: e.Data[farQueue], Tag: e.Tag}
+	return ib.Dest{Handle: handle, QPN: e.Data[farQueue], Tag: e.Tag}
 }
 
 // ToGroup returns the destination of multicast. origin is the tag of the endpoint at
@@ -89,6 +89,10 @@ func (t *Table) SetDefault(e mactable.Endpoint) <-chan struct{} {
 	return to.route.made
 }
 
+// SetRelay says whether the default destination carries frames to members that have no
+// handle. While it does, a member's handle on RoCE is made at its first use.
+func (t *Table) SetRelay(relay bool) { t.cache.setRelay(relay) }
+
 // SetGlobal says whether all datagrams from this end need a GRH.
 func (t *Table) SetGlobal(global bool) {
 	if global == t.global {
@@ -109,7 +113,11 @@ func (t *Table) SetGlobal(global bool) {
 func (t *Table) replace(at *atomic.Pointer[target], to *target) {
 	if to != nil {
 		e := &to.endpoint
-		to.route = t.cache.hold(ib.Route{LID: e.LID, GID: e.GID, Global: e.Global || t.global})
+		hold := t.cache.hold
+		if to.seat != nil {
+			hold = t.cache.holdMember
+		}
+		to.route = hold(ib.Route{LID: e.LID, GID: e.GID, Global: e.Global || t.global})
 	}
 	if old := at.Swap(to); old != nil {
 		t.cache.release(old.route)

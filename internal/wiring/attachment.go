@@ -58,7 +58,9 @@ func (i *Interface) attach(port *ibport.Port) (*Attachment, error) {
 		return nil, err
 	}
 	c := &i.config
-	a.cache = route.NewCache(port.Device(), route.Config{Partition: c.PKey, SL: c.SL, PrioritySL: c.PrioritySL, Log: c.Log})
+	a.cache = route.NewCache(port.Device(), route.Config{
+		Partition: c.PKey, SL: c.SL, PrioritySL: c.PrioritySL, RoCE: port.Status().Link == fabric.RoCE, Log: c.Log,
+	})
 	a.Routes = route.NewTable(a.cache, ctrlproto.MaxSeats, a.Endpoint())
 	a.groups = control.NewGroups(control.GroupsConfig{Port: port, Control: a.controlPairs[0].QP, Data: a.dataPairs[0].QP, Routes: a.Routes, SL: c.SL})
 	var err error
