@@ -57,7 +57,7 @@ func largest(t testing.TB) []message {
 		&advert{uplinkUp: true, gone: true, priority: 3, heartbeat: MinTimer, stamp: 4, oldest: 1, latest: 2, endpoint: e, name: host,
 			standby: true, cooperative: true, answersTrials: true, members: 9, fabricMTU: ib.MTU2048, parted: parted{2, host + "/" + vnic}},
 		&join{6, 4, true, Wish{mac, 9000}, ib.MTU4096, e, host, vnic, true, true},
-		&ack{6, 40, 2, Terms{1500, ib.MTU2048, 100, true, 10}, DefaultTimers(), member, 1024, memberIsFull},
+		&ack{6, 40, 2, Terms{1500, ib.MTU2048, 100, true, 10}, DefaultTimers(), member, 1024, memberIsFull, 7},
 		&refusal{6, Trouble{Denied, strings.Repeat("d", maxDetailLen)}},
 		&update{2, full[0].changes},
 		&tableRequest{own, 2, missing},

@@ -70,6 +70,7 @@ type Gateway struct {
 	standby standby
 	imports imports
 
+	groupGeneration    GroupGeneration
 	uplinkUp, draining bool
 	advertised         time.Duration
 	advertAt           time.Duration

@@ -191,6 +191,8 @@ type ack struct {
 
 	macLimit int // 0 towards a host that does not accept peers
 	refusing limitCause
+
+	groupGeneration GroupGeneration // only with a macLimit
 }
 
 func (*ack) kind() kind { return kindAck }
@@ -211,6 +213,9 @@ func (m *ack) walk(w *wire) {
 		number(w, &m.macLimit, 4)
 		number(w, &m.refusing, 1)
 		w.require(m.macLimit != 0)
+		if w.optional(m.groupGeneration != 0) {
+			number(w, &m.groupGeneration, 4)
+		}
 	}
 	w.require(m.terms.MTU >= eth.MinMTU && m.terms.MTU <= eth.MaxMTU && m.terms.FabricMTU.IsUsable() && m.terms.Access <= eth.MaxVLAN)
 }

@@ -94,7 +94,7 @@ func (g *Gateway) acknowledge(s *session) {
 	member := s.seat.Member()
 	m := &ack{nonce: s.join.nonce, sessionQPN: g.config.SessionQPN, joined: s.joined, terms: s.terms, timers: g.config.Timers, member: member}
 	if member.AcceptsPeers {
-		m.macLimit, m.refusing = s.limit, s.macs.refusing
+		m.macLimit, m.refusing, m.groupGeneration = s.limit, s.macs.refusing, g.groupGeneration
 	}
 	g.send(member.Endpoint.ControlAddr(), g.epoch, m)
 }

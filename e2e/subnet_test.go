@@ -89,15 +89,19 @@ func TestDaemonsWaitForTheirPorts(t *testing.T) {
 }
 
 func TestSubnetManagerGoesAwayAndRestarts(t *testing.T) {
-	c := newCluster(t).start()
+	// Heartbeats are so rare that no host can tell from missing them.
+	c := newCluster(t)
+	c.gw = c.openGateway("gw", "--heartbeat", "40s", "--expiry", "10m")
+	c.startHosts()
 	c.healthy()
+	for _, d := range []*lab.Daemon{c.a, c.b} {
+		awaitInterface(t, d, "the groups left to the gateway", func(i admin.Interface) bool { return i.Broadcast.GatewayVerifies })
+	}
 	mlid := firstInterface(t, c.a).Broadcast.MLID
 	w := c.wires()
 	trickles := []*trickle{unicastTrickle(w[0], w[1]), unicastTrickle(w[1], w[2]), unicastTrickle(w[2], w[0])}
 	check(t, c.sm.StopSM())
-	for _, d := range c.daemons() {
-		awaitHealth(t, d, admin.Forwarding, "", "does not answer")
-	}
+	awaitHealth(t, c.gw, admin.Forwarding, "", "does not answer")
 	c.hostWire(c.a).carry(numbered(eth.Broadcast(), guestMAC(1), 0), c.lanWire(), c.hostWire(c.b))
 	check(t, c.sm.RestartSM())
 	c.awaitGroups(3, 3, 3)

@@ -118,6 +118,7 @@ func (e *epoch) Step(input control.Input) {
 	restored := false
 	e.change(func(now time.Duration) {
 		e.machine.SetEndpoint(now, *e.port.Endpoint())
+		e.machine.SetGroupGeneration(e.port.Groups.Generation())
 		input.Apply(now, e.machine)
 		restored = e.lease.step(now, input.IsEmpty(), e.machine.ForwardUntil())
 		if e.lease.isCatchingUp() {

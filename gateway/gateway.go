@@ -75,7 +75,7 @@ func Run(ctx context.Context, config Config) error {
 		defer d.watched.Close()
 	}
 	d.iface, err = wiring.NewInterface(wiring.Config{
-		Common: config.Common, Keys: d.keys, Ethernet: d.uplink, Capture: &d.capture, ControlDepths: []int{controlDepth, controlDepth},
+		Common: config.Common, Keys: d.keys, Ethernet: d.uplink, Capture: &d.capture, ControlDepths: []int{controlDepth, controlDepth}, Gateway: true,
 	})
 	if err != nil {
 		return err

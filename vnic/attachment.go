@@ -48,6 +48,7 @@ func (a *attachment) publish(now time.Duration) {
 	membership := a.machine.Membership()
 	a.port.Routes.SetRelay(!membership.Lost)
 	a.port.Follow(output.Members, a.machine.Groups())
+	a.port.Groups.Follow(a.machine.GroupGeneration(now))
 	s := nicStatus{membership, a.port.Port.Usable(), a.port.Listening(), a.port.Port.Status().Mbps}
 	if s.joined() && s.Membership != n.status.Membership {
 		a.port.Routes.SetGlobal(s.Member.Endpoint.Global)

@@ -193,6 +193,9 @@ type Group struct {
 	MGID   ib.GID `json:"mgid"`
 	MLID   ib.LID `json:"mlid"`
 	Joined bool   `json:"joined"`
+	// GatewayVerifies is set while a vNIC leaves it to its gateway to ask the subnet
+	// administrator whether the groups still exist.
+	GatewayVerifies bool `json:"gateway_verifies,omitempty"`
 }
 
 // Traffic counts Ethernet frames as they are on the fabric, after segmentation

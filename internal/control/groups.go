@@ -27,6 +27,8 @@ type GroupsConfig struct {
 	Routes *route.Table
 	// SL, if set, is the service level of the groups that this port creates.
 	SL *ib.SL
+	// Gateway makes the port verify its groups on behalf of its hosts too.
+	Gateway bool
 }
 
 // Groups keeps the port joined to the groups that a machine wants, and its queue pairs
@@ -45,6 +47,8 @@ type Groups struct {
 type GroupStatus struct {
 	Wanted, Attached ctrlproto.Groups
 	Err              error // why one cannot be joined, verified or attached to
+	// Resting is set while a host leaves it to its gateway to verify the groups.
+	Resting bool
 }
 
 // Listening reports whether the queue pairs are attached to every wanted group.
@@ -57,6 +61,9 @@ func (s GroupStatus) Listening() bool {
 func NewGroups(config GroupsConfig) *Groups {
 	device := config.Port.Device()
 	keeper := mcast.NewKeeper(device, device.LockDir(), config.Port.Status().GID.GUID())
+	if config.Gateway {
+		keeper.VerifyForHosts()
+	}
 	return &Groups{config: config, keeper: keeper, wantChanged: make(chan struct{}, 1)}
 }
 
@@ -64,7 +71,19 @@ func NewGroups(config GroupsConfig) *Groups {
 func (g *Groups) Status() GroupStatus {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return g.status
+	s := g.status
+	s.Resting = g.keeper.Resting()
+	return s
+}
+
+// Generation returns what a gateway tells its hosts.
+func (g *Groups) Generation() ctrlproto.GroupGeneration {
+	return ctrlproto.GroupGeneration(g.keeper.Generation())
+}
+
+// Follow takes what a host has heard from its gateway, as ctrlproto.Host.GroupGeneration returns it.
+func (g *Groups) Follow(generation ctrlproto.GroupGeneration, heard bool) {
+	g.keeper.Follow(mcast.Generation(generation), heard)
 }
 
 // Want replaces the wanted groups. Frames stop going to an old data group at once.
@@ -116,7 +135,7 @@ func (g *Groups) routeData() {
 func (g *Groups) Rejoin() { g.keeper.Refresh() }
 
 // Run works until ctx ends, and then leaves the groups. It calls changed after each
-// change of Status.
+// change of Status or Generation.
 func (g *Groups) Run(ctx context.Context, changed func()) {
 	var keeper sync.WaitGroup
 	defer keeper.Wait()

@@ -1,7 +1,8 @@
 // Package mcast keeps a port in its multicast groups. A subnet manager that
 // restarts forgets them and may tell nobody, so membership is checked all the
-// time. It belongs to the port, so the processes on a port agree through lock
-// files on who is the last to leave.
+// time: often by a gateway, and seldom by the hosts that it keeps informed. It
+// belongs to the port, so the processes on a port agree through lock files on
+// who is the last to leave.
 package mcast
 
 import (
@@ -26,9 +27,18 @@ type Keeper struct {
 	added   signal
 	changed signal
 
+	forHosts bool
+	pace     pace
+
 	mu      sync.Mutex         // also guards the fields of each entry
 	entries map[ib.MGID]*entry // wanted, or not yet left
 	wanted  []*entry           // in the order given
+
+	verifies   bool       // the SA has confirmed a membership, so it answers that question
+	doubted    bool       // the SA may have forgotten the groups, and no join has succeeded since
+	generation Generation // a gateway's own
+	followed   Generation // the last that a host has heard
+	relies     bool       // on its gateway to tell it of the next
 }
 
 // entry is one group. The Keeper's lock guards it.
@@ -40,6 +50,12 @@ type entry struct {
 	rejoin  bool     // join, even if the SA lists the port
 	joined  ib.Group // zero unless it matches want
 	err     error
+
+	timer   *time.Timer
+	due     time.Time // when the timer fires; zero while it is stopped
+	resting bool      // that is a restPeriod away
+	// interrupt ends the latest join or verification.
+	interrupt context.CancelFunc
 }
 
 // signal merges notifications that nobody has read.
@@ -58,7 +74,7 @@ func (s signal) raise() {
 // same dir, for the lock files.
 func NewKeeper(sa fabric.SA, dir string, port ib.GUID) *Keeper {
 	return &Keeper{
-		sa: sa, locks: lockDir{dir, port},
+		sa: sa, locks: lockDir{dir, port}, pace: hostPace,
 		added: newSignal(), changed: newSignal(), entries: map[ib.MGID]*entry{},
 	}
 }
@@ -101,7 +117,7 @@ func (k *Keeper) Run(ctx context.Context) {
 func (k *Keeper) entry(mgid ib.MGID) *entry {
 	e := k.entries[mgid]
 	if e == nil {
-		e = &entry{wake: newSignal(), want: ib.Group{MGID: mgid}}
+		e = &entry{wake: newSignal(), want: ib.Group{MGID: mgid}, timer: time.NewTimer(0), interrupt: func() {}}
 		k.entries[mgid] = e
 		k.added.raise()
 	}
@@ -135,18 +151,21 @@ func (k *Keeper) Want(groups ...ib.Group) {
 	}
 }
 
-// Refresh joins every wanted group again, now. Call it on the port's events.
+// Refresh joins every wanted group again, now, and gives up the requests that are under
+// way. Call it on the port's events.
 func (k *Keeper) Refresh() {
 	k.mu.Lock()
 	defer k.mu.Unlock()
+	k.doubted = true
 	for _, e := range k.entries {
 		e.rejoin = true
+		e.interrupt()
 		e.wake.raise()
 	}
 }
 
-// Changed is signalled when Joined or Err has changed. Signals merge while
-// nobody reads.
+// Changed is signalled when Joined, Err or Generation has changed. Signals merge
+// while nobody reads.
 func (k *Keeper) Changed() <-chan struct{} { return k.changed }
 
 // Joined returns a wanted group as the SA last described it. It still does while

@@ -170,7 +170,7 @@ func TestSubnetManagerRestarts(t *testing.T) {
 		k, _ := r.start(r.port, group(1))
 		r.expectChanged(k, true)
 		must(r.t, r.RestartSM())
-		pass(verifyPeriod)
+		pass(hostPace.verify)
 		r.expect(k, group(1))
 		r.expectChanged(k, true)
 
@@ -186,7 +186,7 @@ func TestSubnetManagerRestarts(t *testing.T) {
 			r.t.Errorf("with the SA away the group is %+v, want %+v", got, before)
 		}
 		must(r.t, r.RestartSM())
-		pass(maxBackoff)
+		pass(hostPace.maxBackoff)
 		r.expect(k, group(1))
 	})
 }
@@ -210,11 +210,11 @@ func TestBacksOff(t *testing.T) {
 		r.expectChanged(k, true)
 		pass(time.Minute)
 		r.expectChanged(k, false)
-		if n := r.joins(); n < 18 || n > 29 {
+		if n := r.joins(); n < 23 || n > 36 {
 			r.t.Errorf("a minute of refusals took %d joins", n)
 		}
 		must(r.t, r.RefuseJoins(false))
-		pass(maxBackoff)
+		pass(hostPace.maxBackoff)
 		r.expect(k, group(1))
 	})
 }
@@ -239,7 +239,7 @@ func TestRefusesAGroupThatDiffers(t *testing.T) {
 				r.t.Error("the group is reported as joined")
 			}
 			must(r.t, other.Leave(r.t.Context(), theirs))
-			pass(maxBackoff)
+			pass(hostPace.maxBackoff)
 			r.expect(k, group(1))
 		})
 	}
@@ -293,7 +293,7 @@ func TestNoGroupLeaks(t *testing.T) {
 			pass(10 * time.Millisecond)
 		}
 		k.Want()
-		pass(maxBackoff)
+		pass(hostPace.maxBackoff)
 		r.expect(k)
 		k.mu.Lock()
 		defer k.mu.Unlock()

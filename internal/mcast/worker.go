@@ -3,20 +3,16 @@ package mcast
 import (
 	"context"
 	"errors"
-	"math/rand/v2"
 	"time"
 
 	"eoib/ib"
+	"eoib/internal/fabric"
 )
 
-// A request that is lost just as the subnet manager returns costs its timeout
-// and then the longest pause, which together stay well under ten seconds.
 const (
 	requestTimeout = 3 * time.Second
-	verifyPeriod   = 3500 * time.Millisecond
 	firstBackoff   = 100 * time.Millisecond
-	maxBackoff     = 4 * time.Second
-	// maxLeaves is how often a leave is tried, about ten minutes in all. It bounds
+	// maxLeaves is how often a leave is tried, for some minutes in all. It bounds
 	// the workers that pile up while the SA is away. The lock file stays, for the
 	// next Run to find.
 	maxLeaves = 160
@@ -30,33 +26,34 @@ type worker struct {
 	// mustLeave is set before a join, since one that timed out may have worked.
 	mustLeave bool
 	confirmed bool // joined under the lock, so it is enough to verify
-	failures  int  // in a row
+	// unanswered is set if the last join followed a verification that got no answer.
+	unanswered bool
+	failures   int // in a row
 }
 
 // run returns once the group is unwanted and left, or leaving has ended.
 func (w *worker) run(joining, leaving context.Context) {
 	defer w.lock.close()
 	for leaving.Err() == nil {
-		want, wanted, done := w.nextStep(joining.Err() != nil)
+		asking, interrupt := context.WithCancel(joining)
+		want, wanted, done := w.nextStep(joining.Err() != nil, interrupt)
+		var err error
+		switch {
+		case wanted:
+			err = w.keep(asking, want)
+		case !done:
+			err = w.leave(leaving, want)
+		}
+		interrupt()
 		if done {
 			return
 		}
-		var err error
-		if wanted {
-			err = w.keep(joining, want)
-		} else if err = w.leave(leaving, want); err == nil {
+		if !wanted && err == nil {
 			continue
 		}
-		pause := verifyPeriod
-		if err == nil {
-			w.failures = 0
-		} else {
-			pause = min(firstBackoff<<min(w.failures, 8), maxBackoff)
-			w.failures++
-		}
-		// Jitter keeps a cluster from asking in step after a restart.
+		w.schedule(err != nil)
 		select {
-		case <-time.After(pause - rand.N(pause/3)):
+		case <-w.entry.timer.C:
 		case <-w.entry.wake:
 			w.failures = 0
 		case <-leaving.Done():
@@ -64,8 +61,26 @@ func (w *worker) run(joining, leaving context.Context) {
 	}
 }
 
+// schedule sets the time of the next request. Jitter keeps a cluster from asking in step.
+func (w *worker) schedule(failed bool) {
+	k := w.keeper
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	pause := k.pace.verify
+	if failed {
+		pause = min(firstBackoff<<min(w.failures, 8), k.pace.maxBackoff)
+		w.failures++
+	} else {
+		w.failures = 0
+		if k.relies && !w.unanswered {
+			pause = restPeriod
+		}
+	}
+	w.entry.askWithin(jitter(pause))
+}
+
 // nextStep says what to do next, and removes the entry if nothing is left to do.
-func (w *worker) nextStep(stopping bool) (want ib.Group, wanted, done bool) {
+func (w *worker) nextStep(stopping bool, interrupt context.CancelFunc) (want ib.Group, wanted, done bool) {
 	k, e := w.keeper, w.entry
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -74,6 +89,8 @@ func (w *worker) nextStep(stopping bool) (want ib.Group, wanted, done bool) {
 		w.failures = 0
 	default:
 	}
+	e.timer.Stop()
+	e.due, e.interrupt = time.Time{}, interrupt
 	if e.rejoin {
 		e.rejoin, w.confirmed = false, false
 	}
@@ -95,25 +112,25 @@ func (r request) ask(ctx context.Context, g ib.Group) (ib.Group, error) {
 
 // keep verifies the membership, or else joins. An error asks for an early retry.
 func (w *worker) keep(ctx context.Context, want ib.Group) error {
-	sa := w.keeper.sa
 	known, _ := w.keeper.Joined(want.MGID)
+	w.unanswered = false
 	if w.confirmed {
-		if now, err := request(sa.Verify).ask(ctx, known); err == nil && checkMatch(now, want) == nil {
-			w.report(want, now, nil)
-			return nil
+		if mustJoin, err := w.verify(ctx, want, known); !mustJoin {
+			return err
 		}
 	}
 	// A process that holds the lock to leave may be stopped for good, so join even
 	// without the lock. Its leave can undo that join, so join again once locked.
 	lockErr := w.lock.share()
 	w.mustLeave, w.confirmed = true, false
-	joined, err := request(sa.Join).ask(ctx, want)
+	joined, err := request(w.keeper.sa.Join).ask(ctx, want)
 	if err != nil {
 		if ctx.Err() == nil {
 			w.report(want, known, err)
 		}
 		return err
 	}
+	w.noteJoin(ctx)
 	if err := checkMatch(joined, want); err != nil {
 		w.report(want, ib.Group{}, err)
 		// To stay would keep the wrong group alive. A failed leave is tried again later.
@@ -127,6 +144,52 @@ func (w *worker) keep(ctx context.Context, want ib.Group) error {
 		w.report(want, joined, lockErr)
 	}
 	return lockErr
+}
+
+// verify asks whether the SA still lists the port.
+func (w *worker) verify(ctx context.Context, want, known ib.Group) (mustJoin bool, err error) {
+	k := w.keeper
+	now, err := request(k.sa.Verify).ask(ctx, known)
+	switch {
+	case ctx.Err() != nil:
+		return false, ctx.Err()
+	case errors.Is(err, fabric.ErrCannotVerify):
+		return true, nil
+	case errors.Is(err, fabric.ErrNotMember), err == nil && (now.MLID != known.MLID || checkMatch(now, want) != nil):
+		if k.forHosts {
+			k.Refresh() // all groups at once, so that the hosts hear of one new generation
+			return false, nil
+		}
+		return true, nil
+	}
+	k.mu.Lock()
+	if err == nil && !k.verifies {
+		k.verifies = true
+		k.nextGeneration()
+	}
+	// Where the question has been answered before, silence means that the SA is away. A join
+	// would then hide whether it has forgotten anything, which is what hosts need to know.
+	w.unanswered = !k.verifies
+	k.mu.Unlock()
+	if w.unanswered {
+		return true, nil
+	}
+	if err != nil {
+		now = known
+	}
+	w.report(want, now, err)
+	return false, err
+}
+
+// noteJoin begins a new generation with the first join that the SA answers after a doubt.
+func (w *worker) noteJoin(ctx context.Context) {
+	k := w.keeper
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.doubted && ctx.Err() == nil {
+		k.doubted = false
+		k.nextGeneration()
+	}
 }
 
 // report passes a result to the Keeper, unless what is wanted has changed since

@@ -37,6 +37,7 @@ type Role interface {
 type Attachment struct {
 	Port    *ibport.Port
 	Routes  *route.Table
+	Groups  *control.Groups
 	Control *control.Loop
 	// Rand is unpredictable. It is for the role, under the role's lock.
 	Rand *rand.Rand
@@ -46,7 +47,6 @@ type Attachment struct {
 	controlPairs []*ibport.RecoveringQP
 	dataPairs    []*ibport.RecoveringQP // one for each Ethernet queue
 	cache        *route.Cache
-	groups       *control.Groups
 	threads      *dataplane.Threads // from Run on
 }
 
@@ -62,11 +62,11 @@ func (i *Interface) attach(port *ibport.Port) (*Attachment, error) {
 		Partition: c.PKey, SL: c.SL, PrioritySL: c.PrioritySL, RoCE: port.Status().Link == fabric.RoCE, Log: c.Log,
 	})
 	a.Routes = route.NewTable(a.cache, ctrlproto.MaxSeats, a.Endpoint())
-	a.groups = control.NewGroups(control.GroupsConfig{Port: port, Control: a.controlPairs[0].QP, Data: a.dataPairs[0].QP, Routes: a.Routes, SL: c.SL})
+	a.Groups = control.NewGroups(control.GroupsConfig{Port: port, Control: a.controlPairs[0].QP, Data: a.dataPairs[0].QP, Routes: a.Routes, SL: c.SL, Gateway: c.Gateway})
 	var err error
 	a.Control, err = control.NewLoop(control.Config{
 		QueuePairs: a.controlPairs, Address: func() ib.Addr { return a.Endpoint().ControlAddr() }, Codec: &i.codec,
-		Routes: a.cache, Groups: a.groups, Clock: i.Now, Drops: &i.drops, Log: c.Log,
+		Routes: a.cache, Groups: a.Groups, Clock: i.Now, Drops: &i.drops, Log: c.Log,
 	})
 	return a, err
 }
@@ -117,7 +117,7 @@ func (a *Attachment) Endpoint() *mactable.Endpoint { return a.endpoint.Load() }
 func (a *Attachment) ControlQPN(i int) ib.QPN { return a.controlPairs[i].Number() }
 
 // Listening reports whether the queue pairs receive every group that the machine wants.
-func (a *Attachment) Listening() bool { return a.groups.Status().Listening() }
+func (a *Attachment) Listening() bool { return a.Groups.Status().Listening() }
 
 // Follow makes the routes and the groups agree with a machine. Call it under the
 // machine's lock with each output, before that is posted. It does not block.
@@ -125,7 +125,7 @@ func (a *Attachment) Follow(members []ctrlproto.MemberChange, groups ctrlproto.G
 	for _, change := range members {
 		a.Routes.SetMember(change.Seat, change.Present)
 	}
-	a.groups.Want(groups)
+	a.Groups.Want(groups)
 }
 
 // Inject sends a frame of the daemon's own, or gives up when ctx ends. The role may call
@@ -151,7 +151,7 @@ func (a *Attachment) Run(ctx context.Context, role Role) (err error) {
 	a.logAddress()
 	stopRoutesAndGroups := start(
 		func(ctx context.Context) { a.cache.Run(ctx, a.Control.Wake) },
-		func(ctx context.Context) { a.groups.Run(ctx, a.Control.Wake) })
+		func(ctx context.Context) { a.Groups.Run(ctx, a.Control.Wake) })
 	stopControl := start(func(ctx context.Context) { a.Control.Run(ctx, role.Step) })
 	a.threads.Start(a.iface.config.CPUs, func(err error) {
 		a.iface.config.Log.Warn("cannot pin a forwarding thread: check --cpus", zap.Error(err))
@@ -185,7 +185,7 @@ func start(tasks ...func(context.Context)) (stop func()) {
 func (a *Attachment) followPort(change ibport.Change) {
 	if a.Port.Usable() {
 		a.setEndpoint(*a.Endpoint())
-		a.groups.Rejoin()
+		a.Groups.Rejoin()
 		a.cache.Renew()
 		if change.Moved || change.Rebound {
 			a.logAddress()

@@ -20,7 +20,7 @@ func (i *Interface) Facts() describe.Facts {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	if a := i.running; a != nil {
-		f.Groups = a.groups.Status()
+		f.Groups = a.Groups.Status()
 	}
 	f.Drops = i.allDrops()
 	return f

@@ -28,6 +28,8 @@ type Config struct {
 	Capture  *capture.Tap
 	// ControlDepths has an item for each control QP: how many packets can wait on it.
 	ControlDepths []int
+	// Gateway is set for a gateway's uplink.
+	Gateway bool
 }
 
 // Interface is a vNIC or a gateway's uplink. It outlives any one opening of its fabric

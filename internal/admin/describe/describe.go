@@ -40,7 +40,7 @@ func Interface(r admin.Interface, f Facts) admin.Interface {
 	}
 	if wanted, attached := f.Groups.Wanted.Data, f.Groups.Attached.Data; wanted != (ib.Group{}) {
 		r.FabricMTU = wanted.MTU
-		r.Broadcast = &admin.Group{MGID: ib.GID(wanted.MGID), MLID: attached.MLID, Joined: attached.MGID == wanted.MGID}
+		r.Broadcast = &admin.Group{MGID: ib.GID(wanted.MGID), MLID: attached.MLID, Joined: attached.MGID == wanted.MGID, GatewayVerifies: f.Groups.Resting}
 	}
 	r.Drops, r.Filtered = f.Drops.ByName()
 	t := f.Traffic

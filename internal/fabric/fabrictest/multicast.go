@@ -1,6 +1,7 @@
 package fabrictest
 
 import (
+	"errors"
 	"testing"
 
 	"eoib/ib"
@@ -22,7 +23,7 @@ func testMembership(t *testing.T, a, b *node) {
 		}
 	}
 	must(t, "leave", b.Leave(ctx, group))
-	if _, err := b.Verify(ctx, group); hasSA == (err == nil) {
+	if _, err := b.Verify(ctx, group); hasSA != errors.Is(err, fabric.ErrNotMember) || !hasSA && err != nil {
 		t.Errorf("after leaving on %s, Verify returns %v", b.attrs.Link, err)
 	}
 	if got, err := a.Verify(ctx, group); err != nil || got != group {

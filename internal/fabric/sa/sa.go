@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 
 	"eoib/ib"
+	"eoib/internal/fabric"
 )
 
 // Client talks to the SA from one port. It is safe for concurrent use. A request
@@ -22,6 +23,7 @@ type Client struct {
 	listener sync.WaitGroup
 	// known caches the port's state, since reading it asks the firmware for every P_Key.
 	known atomic.Pointer[Port]
+	gets  getHistory
 
 	mu        sync.Mutex
 	waiting   map[tid]chan<- arrival // each is sent to at most once
@@ -84,6 +86,7 @@ func (c *Client) Join(ctx context.Context, want ib.Group) (ib.Group, error) {
 	if err != nil {
 		return ib.Group{}, fmt.Errorf("join %s with P_Key %s on %s: %w", want.MGID, want.PKey, c.name, err)
 	}
+	c.gets.joinAnswered()
 	return g, nil
 }
 
@@ -108,13 +111,31 @@ func (c *Client) create(ctx context.Context, want ib.Group) (ib.Group, error) {
 }
 
 // Verify fails unless the SA still lists the port in g, and returns the group
-// as it is now.
+// as it is now. It stops asking on a port that gets no answers but to joins.
 func (c *Client) Verify(ctx context.Context, g ib.Group) (ib.Group, error) {
-	now, err := c.member(ctx, methodGet, findMask, g)
+	now, err := c.get(ctx, g)
 	if err != nil {
 		return ib.Group{}, fmt.Errorf("verify that %s is a member of %s: %w", c.name, g.MGID, err)
 	}
 	return now, nil
+}
+
+func (c *Client) get(ctx context.Context, g ib.Group) (ib.Group, error) {
+	round, worthSending := c.gets.begin()
+	if !worthSending {
+		return ib.Group{}, fabric.ErrCannotVerify
+	}
+	now, err := c.member(ctx, methodGet, findMask, g)
+	switch {
+	case err == nil:
+		c.gets.getAnswered()
+	case refused(err):
+		c.gets.getAnswered()
+		err = fmt.Errorf("%w: %w", fabric.ErrNotMember, err)
+	case errors.Is(err, errSilent) && !errors.Is(err, context.Canceled):
+		c.gets.getTimedOut(round)
+	}
+	return now, err
 }
 
 // Leave takes the whole port out of g. It succeeds if the port is no member.
@@ -122,7 +143,7 @@ func (c *Client) Leave(ctx context.Context, g ib.Group) error {
 	_, err := c.ask(ctx, func(self ib.GID) request { return memberRequest(methodDelete, leaveMask, g, self) })
 	if refused(err) {
 		// The SM has restarted, or the reply to an earlier try was lost.
-		if _, err := c.Verify(ctx, g); errors.Is(err, statusNoRecords) {
+		if _, err := c.Verify(ctx, g); errors.Is(err, statusNoRecords) || errors.Is(err, fabric.ErrCannotVerify) {
 			return nil
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"eoib/ib"
+	"eoib/internal/fabric"
 )
 
 // reachSA fails if a request from self would get no answer.
@@ -71,7 +72,7 @@ func (p *port) Verify(ctx context.Context, g ib.Group) (now ib.Group, err error)
 		}
 		listed := st.group(g.MGID)
 		if listed == nil || !st.members.has(membership{p.guid, g.MGID}) {
-			return errors.New("the subnet administrator does not list the port")
+			return fabric.ErrNotMember
 		}
 		now = *listed
 		return nil

@@ -1,0 +1,12 @@
+package fabric
+
+import "errors"
+
+// The failures of SA.Verify that say more than "no answer".
+var (
+	// ErrNotMember means that the SA has answered, and that a join is needed.
+	ErrNotMember = errors.New("the subnet administrator does not list the port")
+	// ErrCannotVerify means that the port gets answers to joins only, so a join has to stand
+	// in for the question.
+	ErrCannotVerify = errors.New("the port's queries about its groups never reach the subnet administrator, as on a virtual function of mlx4")
+)
