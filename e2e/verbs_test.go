@@ -7,6 +7,7 @@ import (
 	"os"
 	"testing"
 
+	"eoib/eth"
 	"eoib/internal/admin"
 	"eoib/internal/lab"
 	"eoib/internal/testenv"
@@ -75,7 +76,28 @@ func TestGuestRecipes(t *testing.T) {
 	runRecipes(t, true)
 }
 
-func TestGuestVerbsAtMTU1024(t *testing.T) { newSoftRoCE(t, 1500).carries(t, 1024) }
+func TestGuestVerbsAtMTU1024(t *testing.T) {
+	s := newSoftRoCE(t, 1500, "--traffic-class", "106")
+	s.carries(t, 1024)
+
+	t.Run("the traffic class is in the IP header", func(t *testing.T) {
+		const tos, protocol, udp = 1, 9, 17
+		// Each is the bridge's end of a node's link.
+		wires := map[*wire]byte{openWire(t, s.here, "p0"): 106, openWire(t, s.here, "p1"): 0}
+		reaches(t, s.machines[0], lan.IPv4(), "-W", "5")
+		for w, want := range wires {
+			classes := map[byte]int{}
+			for _, f := range w.heard() {
+				if kind, ip := f.Payload(); kind == eth.TypeIPv4 && f[ip+protocol] == udp {
+					classes[f[ip+tos]]++
+				}
+			}
+			if len(classes) != 1 || classes[want] == 0 {
+				t.Errorf("%s: datagrams by class are %v, want only class %d", w.name, classes, want)
+			}
+		}
+	})
+}
 
 func TestGuestVerbsAtMTU4096(t *testing.T) {
 	s := newSoftRoCE(t, 4200, "--fabric-mtu", "4096")

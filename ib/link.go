@@ -39,6 +39,10 @@ type SL uint8
 // MaxSL is the highest service level.
 const MaxSL SL = 15
 
+// TrafficClass is a field of the GRH. On RoCE v2 it becomes the IP header's DSCP, in
+// its upper six bits, and ECN.
+type TrafficClass uint8
+
 // Rate is a link rate in the code that path and group records and address
 // handles share. Codes are not in order of speed. 0 means the port's own rate.
 type Rate uint8

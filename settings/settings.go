@@ -44,6 +44,8 @@ type Common struct {
 	Admin      string            `toml:"admin" placeholder:"SOCKET" help:"Unix socket on which to answer status and the other commands. Default: /run/eoib/eoibgw.sock or /run/eoib/eoibhost.sock."`
 	Metrics    string            `toml:"metrics" placeholder:"ADDR" help:"Serve Prometheus /metrics and /healthz over HTTP on this address, such as 127.0.0.1:9754. Default: off."`
 
+	TrafficClass ib.TrafficClass `toml:"traffic-class" placeholder:"N" help:"On RoCE, the traffic class to send with, 0 to 255: four times the DSCP, plus 2 for ECN. For example, 106 is DSCP 26 with ECN. Default: 0."`
+
 	Log *zap.Logger `toml:"-" kong:"-"`
 }
 

@@ -32,6 +32,8 @@ type Config struct {
 	Fabric    settings.Fabric
 	GIDIndex  *uint8
 	Partition ib.PKey
+	// TrafficClass is what a RoCE port sends with.
+	TrafficClass ib.TrafficClass
 	// Drops counts what the faults of the port and its queue pairs cost.
 	Drops *drop.Counters
 	Log   *zap.Logger
@@ -55,12 +57,16 @@ type Report struct {
 	Trouble error // why the port cannot be used
 }
 
-// OpenDevice opens the port that the settings name.
+// OpenDevice opens the port that the settings name, to send with traffic class 0.
 func OpenDevice(f settings.Fabric, gidIndex *uint8) (fabric.Port, error) {
+	return openDevice(f, gidIndex, 0)
+}
+
+func openDevice(f settings.Fabric, gidIndex *uint8, class ib.TrafficClass) (fabric.Port, error) {
 	if f.SimDir != "" {
 		return sim.Open(sim.Options{Dir: f.SimDir, Node: f.SimNode, MTU: f.SimMTU})
 	}
-	options := verbs.Options{Device: f.Device, Port: int(f.Port), GIDIndex: -1}
+	options := verbs.Options{Device: f.Device, Port: int(f.Port), GIDIndex: -1, TrafficClass: class}
 	if gidIndex != nil {
 		options.GIDIndex = int(*gidIndex)
 	}
@@ -70,7 +76,7 @@ func OpenDevice(f settings.Fabric, gidIndex *uint8) (fabric.Port, error) {
 // NewKeeper opens the port, and fails if waiting would not help. The caller must then
 // call Run, which closes it.
 func NewKeeper(config Config) (*Keeper, error) {
-	device, err := OpenDevice(config.Fabric, config.GIDIndex)
+	device, err := openDevice(config.Fabric, config.GIDIndex, config.TrafficClass)
 	if err != nil && !errors.Is(err, fabric.ErrNotReady) {
 		return nil, err
 	}
@@ -123,7 +129,7 @@ func (k *Keeper) Run(ctx context.Context, use func(context.Context, *Port) error
 }
 
 func (k *Keeper) reopen() fabric.Port {
-	device, err := OpenDevice(k.config.Fabric, k.config.GIDIndex)
+	device, err := openDevice(k.config.Fabric, k.config.GIDIndex, k.config.TrafficClass)
 	if err != nil {
 		k.setReport(Report{Trouble: err})
 		return nil

@@ -55,7 +55,9 @@ func NewInterface(config Config) (*Interface, error) {
 	i := &Interface{config: config, started: time.Now()}
 	i.SetKeys(config.Keys)
 	var err error
-	i.port, err = ibport.NewKeeper(ibport.Config{Fabric: config.Fabric, GIDIndex: config.GIDIndex, Partition: config.PKey, Drops: &i.drops, Log: config.Log})
+	i.port, err = ibport.NewKeeper(ibport.Config{
+		Fabric: config.Fabric, GIDIndex: config.GIDIndex, Partition: config.PKey, TrafficClass: config.TrafficClass, Drops: &i.drops, Log: config.Log,
+	})
 	if err != nil {
 		return nil, err
 	}

@@ -84,9 +84,10 @@ type cAHAttr struct {
 	_         [0]uint64
 	gid       ib.GID `c:"grh.dgid"`
 	_         uint32
-	sgidIndex uint8 `c:"grh.sgid_index"`
-	hopLimit  uint8 `c:"grh.hop_limit"`
-	_         [2]uint8
+	sgidIndex uint8           `c:"grh.sgid_index"`
+	hopLimit  uint8           `c:"grh.hop_limit"`
+	class     ib.TrafficClass `c:"grh.traffic_class"`
+	_         uint8
 	lid       ib.LID  `c:"dlid"`
 	sl        ib.SL   `c:"sl"`
 	_         uint8   // source path bits: 0 sends from the port's lowest LID

@@ -49,6 +49,9 @@ func (p *port) createAH(route ib.Route) (uintptr, error) {
 	if err != nil {
 		return 0, err
 	}
+	if p.info.Link == fabric.RoCE {
+		attr.class = p.class
+	}
 	ah, errno := lib.createAH.Call(p.pd, uintptr(unsafe.Pointer(&attr)))
 	if ah == 0 {
 		return 0, fmt.Errorf("%w; check that the peer is up and, on RoCE, that it answers ping", errno)

@@ -26,6 +26,8 @@ type Options struct {
 	Device   string // empty to choose
 	Port     int    // 0 to choose
 	GIDIndex int    // -1 to choose
+	// TrafficClass is for RoCE. On InfiniBand the service level does its work.
+	TrafficClass ib.TrafficClass
 }
 
 const lockDir = "/run/eoib"
@@ -34,6 +36,7 @@ type port struct {
 	fabric.SA
 	info     PortInfo
 	gidIndex int
+	class    ib.TrafficClass
 	context  uintptr
 	pd       uintptr
 	maxMTU   int
@@ -78,6 +81,7 @@ func Open(o Options) (fabric.Port, error) {
 	p := &port{
 		info:     info,
 		gidIndex: o.GIDIndex,
+		class:    o.TrafficClass,
 		isMLX4:   isMLX4(info.Device),
 		events:   make(chan struct{}, 1),
 		qps:      map[*qp]struct{}{},
