@@ -220,9 +220,12 @@ func TestDaemonsWaitForTheAdaptersDriver(t *testing.T) {
 	for _, d := range []*lab.Daemon{gw, named, mistyped} {
 		says(d, "load its driver")
 	}
+	f.subnet.Unplug(ibsim.A) // a link takes seconds to come up after its driver
 	for _, card := range cards {
 		card.LoadDriver("mlx5_1")
 	}
+	says(gw, "mlx5_1:1 (InfiniBand, down)")
+	f.subnet.Plug(ibsim.A)
 	check(t, named.Online(stationA))
 	reaches(t, named.Namespace, lan.IPv4())
 	const noSuchPort = `there is no port "mxl5_1"; pick one with --fabric: mlx5_1:1`

@@ -43,6 +43,9 @@ type Config struct {
 type Keeper struct {
 	config Config
 	first  fabric.Port // opened by NewKeeper, for Run to begin with; nil if it was not ready
+	// awaitedDriver keeps a RoCE port from being taken in the seconds between the loading of
+	// an InfiniBand adapter's driver and its link coming up.
+	awaitedDriver bool
 
 	mu     sync.Mutex
 	report Report
@@ -59,14 +62,14 @@ type Report struct {
 
 // OpenDevice opens the port that the settings name, to send with traffic class 0.
 func OpenDevice(f settings.Fabric, gidIndex *uint8) (fabric.Port, error) {
-	return openDevice(f, gidIndex, 0)
+	return openDevice(f, gidIndex, verbs.Options{})
 }
 
-func openDevice(f settings.Fabric, gidIndex *uint8, class ib.TrafficClass) (fabric.Port, error) {
+func openDevice(f settings.Fabric, gidIndex *uint8, options verbs.Options) (fabric.Port, error) {
 	if f.SimDir != "" {
 		return sim.Open(sim.Options{Dir: f.SimDir, Node: f.SimNode, MTU: f.SimMTU})
 	}
-	options := verbs.Options{Device: f.Device, Port: int(f.Port), GIDIndex: -1, TrafficClass: class}
+	options.Device, options.Port, options.GIDIndex = f.Device, int(f.Port), -1
 	if gidIndex != nil {
 		options.GIDIndex = int(*gidIndex)
 	}
@@ -76,11 +79,12 @@ func openDevice(f settings.Fabric, gidIndex *uint8, class ib.TrafficClass) (fabr
 // NewKeeper opens the port, and fails if waiting would not help. The caller must then
 // call Run, which closes it.
 func NewKeeper(config Config) (*Keeper, error) {
-	device, err := openDevice(config.Fabric, config.GIDIndex, config.TrafficClass)
+	k := &Keeper{config: config}
+	device, err := k.open()
 	if err != nil && !errors.Is(err, fabric.ErrNotReady) {
 		return nil, err
 	}
-	k := &Keeper{config: config, first: device}
+	k.first = device
 	k.setReport(Report{Trouble: err})
 	return k, nil
 }
@@ -128,8 +132,15 @@ func (k *Keeper) Run(ctx context.Context, use func(context.Context, *Port) error
 	}
 }
 
+func (k *Keeper) open() (fabric.Port, error) {
+	c := k.config
+	device, err := openDevice(c.Fabric, c.GIDIndex, verbs.Options{TrafficClass: c.TrafficClass, PreferInfiniBand: k.awaitedDriver})
+	k.awaitedDriver = k.awaitedDriver || errors.Is(err, verbs.ErrNoDriver)
+	return device, err
+}
+
 func (k *Keeper) reopen() fabric.Port {
-	device, err := openDevice(k.config.Fabric, k.config.GIDIndex, k.config.TrafficClass)
+	device, err := k.open()
 	if err != nil {
 		k.setReport(Report{Trouble: err})
 		return nil

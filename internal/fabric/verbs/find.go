@@ -92,7 +92,10 @@ func (o Options) choose(ports []PortInfo) (PortInfo, error) {
 	})
 	active := slices.DeleteFunc(slices.Clone(allowed), func(p PortInfo) bool { return p.State != fabric.Active })
 	// A link is enough: at boot, RoCE is active before the subnet manager has activated InfiniBand.
-	if slices.ContainsFunc(allowed, func(p PortInfo) bool { return p.Link == fabric.InfiniBand && p.State != fabric.Down }) {
+	isPreferred := func(p PortInfo) bool {
+		return p.Link == fabric.InfiniBand && (p.State != fabric.Down || o.PreferInfiniBand)
+	}
+	if slices.ContainsFunc(allowed, isPreferred) {
 		active = slices.DeleteFunc(active, func(p PortInfo) bool { return p.Link != fabric.InfiniBand })
 	}
 	switch {

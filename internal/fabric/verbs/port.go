@@ -28,6 +28,8 @@ type Options struct {
 	GIDIndex int    // -1 to choose
 	// TrafficClass is for RoCE. On InfiniBand the service level does its work.
 	TrafficClass ib.TrafficClass
+	// PreferInfiniBand passes over RoCE even for an InfiniBand port that has no link.
+	PreferInfiniBand bool
 }
 
 const lockDir = "/run/eoib"

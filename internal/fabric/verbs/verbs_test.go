@@ -53,6 +53,8 @@ func TestChoosePort(t *testing.T) {
 		{ports: []PortInfo{waiting, rocePort}, words: []string{"subnet manager"}, notReady: true},
 		{words: []string{"driver"}},
 		{ports: all, want: ibPort},
+		{options: Options{PreferInfiniBand: true}, ports: []PortInfo{down, rocePort}, words: []string{"cables"}, notReady: true},
+		{options: Options{PreferInfiniBand: true}, ports: []PortInfo{rocePort}, want: rocePort},
 		{ports: []PortInfo{waiting, rocePort, secondRoCE}, words: []string{"subnet manager"}, notReady: true},
 		{ports: []PortInfo{ibPort, rocePort, secondIB}, words: []string{"several", "mlx5_0:1 (InfiniBand, active), mlx5_2:1 (InfiniBand, active)"}},
 		{ports: []PortInfo{down, rocePort, secondRoCE}, words: []string{"several", "mlx5_1:1 (RoCE, active), mlx5_3:1 (RoCE, active)"}},

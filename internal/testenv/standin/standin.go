@@ -74,17 +74,28 @@ func Start(t *testing.T, cfg ibsim.Config) *Subnet {
 		s.startPort(n)
 	}
 	for _, n := range nodes {
-		testenv.Eventually(t, func() error {
-			if state := s.portFile(n, "state"); state != active {
-				return fmt.Errorf("the port of %s is %q", n, state)
-			}
-			return nil
-		})
+		s.awaitState(n, active)
 	}
 	return s
 }
 
-const active = "4: ACTIVE"
+// A port's states, as sysfs shows them.
+const down, active = "1: DOWN", "4: ACTIVE"
+
+func (s *Subnet) awaitState(n ibsim.Node, want string) {
+	testenv.Eventually(s.t, func() error {
+		if state := s.portFile(n, "state"); state != want {
+			return fmt.Errorf("the port of %s is %q, want %q", n, state, want)
+		}
+		return nil
+	})
+}
+
+// Unplug pulls a node's cable, and waits until its port is down.
+func (s *Subnet) Unplug(n ibsim.Node) {
+	s.Subnet.Unplug(n)
+	s.awaitState(n, down)
+}
 
 func (s *Subnet) startPort(n ibsim.Node) {
 	// The port program rewrites what OpenSM can change.
