@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -22,6 +23,8 @@ type infiniBand struct {
 	subnet   *standin.Subnet
 	quirks   []standin.Quirk
 	gw, a, b *lab.Daemon
+
+	gatewayMachine *standin.Machine
 }
 
 func newInfiniBand(t *testing.T, cfg ibsim.Config, quirks ...standin.Quirk) *infiniBand {
@@ -65,7 +68,8 @@ func (f *infiniBand) run(m *standin.Machine, name, program string, flags ...stri
 // start runs the README's two commands, with more flags for both.
 func (f *infiniBand) start(flags ...string) *infiniBand {
 	f.t.Helper()
-	f.gw = f.run(f.machine(ibsim.A), "gw", "eoibgw", append([]string{"--uplink", "eth1", "--allow", "any"}, flags...)...)
+	f.gatewayMachine = f.machine(ibsim.A)
+	f.gw = f.run(f.gatewayMachine, "gw", "eoibgw", append([]string{"--uplink", "eth1", "--allow", "any"}, flags...)...)
 	f.a = f.run(f.machine(ibsim.B), "a", "eoibhost", flags...)
 	f.b = f.run(f.machine(ibsim.C), "b", "eoibhost", flags...)
 	check(f.t, f.a.Online(stationA), f.b.Online(stationB))
@@ -86,7 +90,7 @@ func (f *infiniBand) carries() {
 	}
 }
 
-// inGroups waits until OpenSM has each port in n groups. Traffic alone does not show
+// inGroups waits until OpenSM has each daemon's port in n groups. Traffic alone does not show
 // that, since the switch keeps its table through a restart of OpenSM.
 func (f *infiniBand) inGroups(n int) {
 	f.t.Helper()
@@ -104,7 +108,9 @@ func (f *infiniBand) inGroups(n int) {
 const allGroups = 3
 
 func (f *infiniBand) daemons() map[ibsim.Node]*lab.Daemon {
-	return map[ibsim.Node]*lab.Daemon{ibsim.A: f.gw, ibsim.B: f.a, ibsim.C: f.b}
+	started := map[ibsim.Node]*lab.Daemon{ibsim.A: f.gw, ibsim.B: f.a, ibsim.C: f.b}
+	maps.DeleteFunc(started, func(_ ibsim.Node, d *lab.Daemon) bool { return d == nil })
+	return started
 }
 
 // flap pulls a node's cable until its daemon has noticed.
@@ -141,6 +147,14 @@ func TestTheREADMEsCommandsOnInfiniBandBesideRoCE(t *testing.T) {
 		}
 		return nil
 	})
+
+	// The gateway's own agent hears it only through the adapter's loopback, and shares its memberships.
+	beside := f.run(f.gatewayMachine, "beside", "eoibhost")
+	check(t, beside.Online(stationB+1))
+	reaches(t, f.b.Namespace, (stationB + 1).IPv4())
+	check(t, beside.Stop())
+	f.inGroups(allGroups)
+
 	noneMalformed(t, f.gw, f.a, f.b)
 	f.stop()
 	f.inGroups(0)
@@ -183,11 +197,16 @@ func TestLimitedMembersOutliveChangesOfTheSubnet(t *testing.T) {
 	f.stop()
 }
 
+var (
+	mlx4Function = []standin.Quirk{standin.UncheckedRate, standin.NeedsGRH, standin.NoMembershipGet}
+	irdma        = []standin.Quirk{standin.NoReset, standin.NoSRQ, standin.SmallInline}
+)
+
 func TestAdaptersWithQuirksCarryTrafficThroughAFlap(t *testing.T) {
 	t.Parallel()
 	for name, quirks := range map[string][]standin.Quirk{
-		"mlx4 virtual function": {standin.UncheckedRate, standin.NeedsGRH, standin.NoMembershipGet},
-		"irdma":                 {standin.NoReset, standin.NoSRQ, standin.SmallInline},
+		"mlx4 virtual function": mlx4Function,
+		"irdma":                 irdma,
 		"hfi1":                  {standin.NoLoopback},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -201,6 +220,24 @@ func TestAdaptersWithQuirksCarryTrafficThroughAFlap(t *testing.T) {
 			f.stop()
 		})
 	}
+}
+
+func TestAVirtualFunctionRejoinsWithoutTheGetsThatAreDropped(t *testing.T) {
+	f := newInfiniBand(t, ibsim.Config{}, mlx4Function...)
+	f.gw = f.run(f.machine(ibsim.A), "gw", "eoibgw", "--uplink", "eth1", "--allow", "any")
+	awaitLog(t, f.gw, standin.DroppedGet, 1)
+	testenv.Eventually(t, func() error {
+		before := strings.Count(f.gw.Log(), standin.DroppedGet)
+		for range 2 { // the first rejoin may follow a Get that was already counted
+			f.subnet.StopManager()
+			f.subnet.StartManager()
+			f.inGroups(allGroups)
+		}
+		if more := strings.Count(f.gw.Log(), standin.DroppedGet) - before; more > 0 {
+			return fmt.Errorf("two rejoins took %d more Gets", more)
+		}
+		return nil
+	})
 }
 
 func TestDaemonsWaitForTheAdaptersDriver(t *testing.T) {
