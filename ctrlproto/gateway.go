@@ -224,7 +224,7 @@ func (g *Gateway) advertise(now time.Duration, gone bool) {
 		uplinkUp: g.uplinkUp, draining: g.draining || g.standby.on, standby: g.standby.on && !g.draining, gone: gone,
 		noUplink: c.NoUplink, cooperative: c.Cooperative, members: uint16(len(g.sessions)), fabricMTU: c.FabricMTU, parted: g.standby.parted,
 		priority: c.Priority, heartbeat: c.Timers.Heartbeat, stamp: stamp(now),
-		oldest: g.journal.oldest, latest: g.journal.latest(), endpoint: e, name: c.Name,
+		oldest: g.journal.oldest, latest: g.journal.latest(), endpoint: e, name: c.Name, answersTrials: c.Cooperative,
 	})
 	g.advertised, g.advertAt = now, now+c.Timers.Heartbeat
 	if g.draining {
@@ -256,6 +256,8 @@ func (g *Gateway) Handle(now time.Duration, from ib.Addr, p Packet) error {
 		return g.handleJoin(now, from, p, m)
 	case memberMessage:
 		return g.handleMember(now, from, p, m)
+	case *trial:
+		g.answerTrial(now, from, m)
 	case *echo:
 		return g.answerEcho(g.Table(), from, m)
 	}

@@ -278,7 +278,7 @@ func (h *Host) Handle(now time.Duration, from ib.Addr, p Packet) error {
 			h.refused(now, m.Trouble)
 			return nil
 		}
-	case *solicit, nil:
+	case *solicit, *trial, nil:
 		return nil
 	}
 	if h.session == nil || !h.session.gateway.owns(from, p) {
@@ -331,7 +331,8 @@ func (h *Host) refused(now time.Duration, trouble Trouble) {
 // Reject takes a packet that Open turned down, and notes a gateway that cannot be
 // understood. It returns err, unless the packet was not meant for a host.
 func (h *Host) Reject(now time.Duration, from ib.Addr, p Packet, err error) error {
-	if _, isSolicit := p.body.(*solicit); isSolicit {
+	switch p.body.(type) {
+	case *solicit, *trial:
 		return nil
 	}
 	_, isAdvert := p.body.(*advert)

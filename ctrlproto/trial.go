@@ -1,7 +1,10 @@
 package ctrlproto
 
 import (
+	"time"
+
 	"eoib/ib"
+	"eoib/mactable"
 )
 
 // A trial is padded to a length in this range. The shortest has room for any answer, so a
@@ -38,4 +41,14 @@ func (m *trial) walk(w *wire) {
 func (p Packet) IsLong() bool {
 	m, isTrial := p.body.(*trial)
 	return isTrial && m.length > MaxPacketLen
+}
+
+// answerTrial changes nothing in the gateway, and tells nobody else. It shares the budget
+// of refusals, the other answer that strangers get.
+func (g *Gateway) answerTrial(now time.Duration, from ib.Addr, m *trial) {
+	if m.reply || !g.config.Cooperative || m.length > int(g.config.FabricMTU) || !g.refusals.budget.Allow(now, time.Second) {
+		return
+	}
+	_, verdict := g.consider(&join{portMTU: m.portMTU, vnic: m.vnic}, located(mactable.Endpoint{}, from))
+	g.send(from, g.epoch, &trial{nonce: m.nonce, reply: true, length: m.length, verdict: verdict})
 }

@@ -108,14 +108,9 @@ func (g *Groups) Want(wanted ctrlproto.Groups) {
 	}
 }
 
-// withRateAndSL completes a group, in case this port is the one that creates it. A port
-// that is slower than a group cannot join it, and the LAN is no faster than 10 Gb/s.
+// withRateAndSL completes a group, in case this port is the one that creates it.
 func (g *Groups) withRateAndSL(group ib.Group) ib.Group {
-	const dataMbpsOf10G = 8000 // its encoding takes a fifth
-	group.Rate = ib.Rate10G
-	if mbps := g.config.Port.Status().Mbps; mbps != 0 && mbps < dataMbpsOf10G {
-		group.Rate = ib.Rate2500M
-	}
+	group.Rate = g.config.Port.Status().GroupRate()
 	if g.config.SL != nil {
 		group.SL = *g.config.SL
 	}

@@ -26,6 +26,8 @@ import (
 const (
 	receiveBatch = 64
 	sendDepth    = 128
+	// longSlotAt is where, after the slots of ordinary packets, the one for a long packet lies.
+	longSlotAt = sendDepth * ctrlproto.MaxPacketLen
 	// flushFor bounds the wait for the packets of a machine that has stopped.
 	flushFor = 200 * time.Millisecond
 	// longestSleep stands for a machine that has no deadline.
@@ -34,7 +36,7 @@ const (
 
 // QPConfig returns how to open a control QP on which this many packets can wait.
 func QPConfig(receiveDepth int) fabric.QPConfig {
-	return fabric.QPConfig{QKey: ctrlproto.ControlQKey, Memory: sendDepth * ctrlproto.MaxPacketLen, SendDepth: sendDepth, RecvDepth: receiveDepth}
+	return fabric.QPConfig{QKey: ctrlproto.ControlQKey, Memory: longSlotAt + ctrlproto.MaxTrialLen, SendDepth: sendDepth, RecvDepth: receiveDepth}
 }
 
 // Config is what a Loop works with.
@@ -66,6 +68,7 @@ type Loop struct {
 	ready            []pendingPacket
 	sends            []ib.Send
 	posted, finished int
+	longSlotFreeAt   int // a value of finished
 
 	mu       sync.Mutex
 	pending  []pendingPacket

@@ -52,10 +52,19 @@ func (l *Loop) send() (wait time.Duration, unsent bool) {
 	qp, codec, from := l.config.QueuePairs[0], l.config.Codec.Load(), l.config.Address()
 	for _, p := range l.ready {
 		slot := qp.Memory()[l.posted%sendDepth*ctrlproto.MaxPacketLen:][:0:ctrlproto.MaxPacketLen]
+		if p.Packet.IsLong() {
+			if l.finished < l.longSlotFreeAt { // whoever asked will ask again
+				l.config.Drops.Add(drop.ControlUnsent, 1)
+				continue
+			}
+			slot, l.longSlotFreeAt = qp.Memory()[longSlotAt:][:0:ctrlproto.MaxTrialLen], l.posted+1
+		}
 		l.sends = append(l.sends, ib.Send{Dest: ib.Dest{Handle: p.handle, QPN: p.To.QPN}, Head: codec.Seal(slot, from, p.Packet)})
 		l.posted++
 	}
-	qp.Post(l.sends)
+	if len(l.sends) > 0 {
+		qp.Post(l.sends)
+	}
 	l.ready, l.sends = l.ready[:0], l.sends[:0]
 	return wait, unsent
 }
