@@ -1,6 +1,7 @@
 package ethport
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -43,9 +44,11 @@ func setLRO(name string, on bool) error {
 	if on {
 		flags.data |= lroFlag
 	}
-	if err := flags.call(name); err != nil {
-		return err
-	}
+	return flags.call(name)
+}
+
+// confirmLRO is needed because setLRO succeeds once the kernel has noted the wish.
+func confirmLRO(name string, on bool) error {
 	if HasLRO(name) != on {
 		return errors.New("the kernel or the driver keeps it as it is")
 	}
@@ -115,7 +118,7 @@ func (s *lroSuspension) enforce(uplink netlink.Link) {
 	})
 	for _, l := range stack {
 		a := l.Attrs()
-		err := setLRO(a.Name, false)
+		err := cmp.Or(setLRO(a.Name, false), confirmLRO(a.Name, false))
 		if err != nil {
 			s.stuck = append(s.stuck, a.Index)
 		} else if !slices.Contains(s.turnedOff, a.Index) {
@@ -126,12 +129,18 @@ func (s *lroSuspension) enforce(uplink netlink.Link) {
 }
 
 // restore goes from the top down, since a port cannot have LRO while its bond has not. It
-// leaves out an interface that has since joined a bridge.
+// confirms afterwards, since a macvlan has it only once its parent has. It leaves out an
+// interface that has since joined a bridge.
 func (s *lroSuspension) restore() {
+	var changes []LROChange
 	for _, index := range s.turnedOff {
 		if l, err := netlink.LinkByIndex(index); err == nil && bridgeOf(l) == "" {
-			s.report(LROChange{Interface: l.Attrs().Name, On: true, Err: setLRO(l.Attrs().Name, true)})
+			changes = append(changes, LROChange{Interface: l.Attrs().Name, On: true, Err: setLRO(l.Attrs().Name, true)})
 		}
+	}
+	for _, change := range changes {
+		change.Err = cmp.Or(change.Err, confirmLRO(change.Interface, true))
+		s.report(change)
 	}
 	*s = lroSuspension{}
 }
