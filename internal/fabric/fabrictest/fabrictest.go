@@ -8,13 +8,19 @@ package fabrictest
 import (
 	"testing"
 
+	"eoib/ib"
 	"eoib/internal/fabric"
 )
 
-// Run runs the suite. open opens node 0 or 1, any number of times; the two must
-// be active and able to reach each other in the default partition. The suite
-// closes what open returns.
-func Run(t *testing.T, open func(t *testing.T, node int) fabric.Port) {
+// Run is RunIn for the default partition.
+func Run(t *testing.T, open func(t *testing.T, node int) fabric.Port) { RunIn(t, ib.DefaultPKey, open) }
+
+// RunIn runs the suite. open opens node 0 or 1, any number of times; the two must
+// be active, and full members of the partition. The suite closes what open returns.
+func RunIn(t *testing.T, partition ib.PKey, open func(t *testing.T, node int) fabric.Port) {
+	pair := func(t *testing.T) (a, b *node) {
+		return newNode(t, open(t, 0), partition), newNode(t, open(t, 1), partition)
+	}
 	for _, test := range []struct {
 		name string
 		run  func(t *testing.T, a, b *node)
@@ -37,8 +43,9 @@ func Run(t *testing.T, open func(t *testing.T, node int) fabric.Port) {
 		{"NoAllocation", testNoAllocation},
 	} {
 		t.Run(test.name, func(t *testing.T) {
-			test.run(t, newNode(t, open(t, 0)), newNode(t, open(t, 1)))
+			a, b := pair(t)
+			test.run(t, a, b)
 		})
 	}
-	t.Run("NoLeak", func(t *testing.T) { testNoLeak(t, open) })
+	t.Run("NoLeak", func(t *testing.T) { testNoLeak(t, pair) })
 }

@@ -12,7 +12,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"eoib/ib"
-	"eoib/internal/fabric"
 	"eoib/internal/testenv"
 )
 
@@ -141,9 +140,9 @@ func testNoAllocation(t *testing.T, a, b *node) {
 	}
 }
 
-func testNoLeak(t *testing.T, open func(*testing.T, int) fabric.Port) {
+func testNoLeak(t *testing.T, pair func(*testing.T) (a, b *node)) {
 	round := func(t *testing.T) {
-		a, b := newNode(t, open(t, 0)), newNode(t, open(t, 1))
+		a, b := pair(t)
 		tx, rx := a.queue(), b.member(b.join(6))
 		rx.armIdle(true)
 		tx.send(tx.to(rx), marker)

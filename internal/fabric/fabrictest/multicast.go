@@ -9,7 +9,7 @@ import (
 )
 
 func testMembership(t *testing.T, a, b *node) {
-	ctx, want := patient(t), testGroup(1)
+	ctx, want := patient(t), a.testGroup(1)
 	group := a.join(1)
 	hasSA := a.attrs.Link != fabric.RoCE
 	if group.MGID != want.MGID || group.QKey != want.QKey || group.MTU != want.MTU ||

@@ -47,12 +47,15 @@ type node struct {
 	pkey  ib.PKeyIndex
 }
 
-func newNode(t *testing.T, port fabric.Port) *node {
+func newNode(t *testing.T, port fabric.Port, partition ib.PKey) *node {
 	t.Cleanup(func() { must(t, "close the port", port.Close()) })
 	attrs, err := port.Attrs()
 	must(t, "query the port", err)
-	pkey, err := attrs.PKeys.Find(ib.DefaultPKey)
-	must(t, "find the default partition", err)
+	pkey, err := attrs.PKeys.Find(partition)
+	must(t, "find the partition", err)
+	if !attrs.PKeys[pkey].IsFull() {
+		t.Fatalf("%s is a limited member of partition %s, and the suite needs two full ones", port.Name(), partition)
+	}
 	return &node{Port: port, t: t, attrs: attrs, pkey: pkey}
 }
 
@@ -71,17 +74,18 @@ func (n *node) route(peer *node) ib.Route {
 	}
 }
 
-// testGroup returns one of the suite's groups, which any port can join.
-func testGroup(id byte) ib.Group {
+// testGroup returns one of the suite's groups, which any port of the partition can join.
+func (n *node) testGroup(id byte) ib.Group {
+	key := n.attrs.PKeys[n.pkey]
 	return ib.Group{
-		MGID: ib.MGID{0xFF, 0x12, 0xE0, 0x1B, 0xFF, 0xFF, 0x7E, 0x57, 15: id},
-		PKey: ib.DefaultPKey, QKey: qkey, MTU: ib.MTU1024, Rate: ib.Rate2500M,
+		MGID: ib.MGID{0xFF, 0x12, 0xE0, 0x1B, byte(key >> 8), byte(key), 0x7E, 0x57, 15: id},
+		PKey: key, QKey: qkey, MTU: ib.MTU1024, Rate: ib.Rate2500M,
 	}
 }
 
 // join joins a group until the test ends.
 func (n *node) join(id byte) ib.Group {
-	group, err := n.Join(patient(n.t), testGroup(id))
+	group, err := n.Join(patient(n.t), n.testGroup(id))
 	must(n.t, "join", err)
 	n.t.Cleanup(func() { must(n.t, "leave", n.Leave(patient(n.t), group)) })
 	return group

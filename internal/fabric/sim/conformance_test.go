@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"fmt"
 	"testing"
 
@@ -13,10 +14,12 @@ func TestConformance(t *testing.T) {
 	for name, c := range map[string]struct {
 		mtus      [2]ib.MTU
 		sharedLID bool
+		partition ib.PKey
 	}{
 		"default":           {},
 		"mixed MTUs":        {mtus: [2]ib.MTU{ib.MTU2048, ib.MTU1024}},
 		"virtual functions": {sharedLID: true},
+		"a partition":       {partition: 0x8123},
 	} {
 		t.Run(name, func(t *testing.T) {
 			dir := t.TempDir()
@@ -28,8 +31,12 @@ func TestConformance(t *testing.T) {
 					must(t, s.SetNeedsGRH(node, true))
 				}
 			}
+			if c.partition != 0 { // as limited members of the default one, they cannot talk there
+				must(t, s.SetPKeys("0", 0x7FFF, c.partition))
+				must(t, s.SetPKeys("1", 0x7FFF, 0x8001, c.partition))
+			}
 			must(t, s.Close())
-			fabrictest.Run(t, func(t *testing.T, node int) fabric.Port {
+			fabrictest.RunIn(t, cmp.Or(c.partition, ib.DefaultPKey), func(t *testing.T, node int) fabric.Port {
 				p, err := Open(Options{Dir: dir, Node: fmt.Sprint(node), MTU: c.mtus[node]})
 				must(t, err)
 				return p

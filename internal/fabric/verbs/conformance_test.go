@@ -12,6 +12,7 @@ import (
 	"strings"
 	"testing"
 
+	"eoib/ib"
 	"eoib/internal/fabric"
 	"eoib/internal/fabric/fabrictest"
 )
@@ -23,8 +24,8 @@ func must(t testing.TB, err error) {
 	}
 }
 
-// TestConformance runs on the two ports in EOIB_PORTS, each DEVICE[:PORT]. It
-// changes nothing on the machine, so they may be real adapters.
+// TestConformance runs on the two ports in EOIB_PORTS, each DEVICE[:PORT], in the
+// partition EOIB_PKEY. It changes nothing on the machine, so they may be real adapters.
 func TestConformance(t *testing.T) {
 	names := strings.Split(cmp.Or(os.Getenv("EOIB_PORTS"), "rxe0,rxe1"), ",")
 	if len(names) != 2 {
@@ -36,7 +37,9 @@ func TestConformance(t *testing.T) {
 func conformOn(t *testing.T, names ...string) {
 	build, _ := debug.ReadBuildInfo()
 	race := slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
-	fabrictest.Run(t, func(t *testing.T, node int) fabric.Port {
+	partition, err := ib.ParsePKey(cmp.Or(os.Getenv("EOIB_PKEY"), "0xffff"))
+	must(t, err)
+	fabrictest.RunIn(t, partition, func(t *testing.T, node int) fabric.Port {
 		if race && path.Base(t.Name()) == "NoAllocation" {
 			t.Skip("the race detector makes purego's sync.Pool drop its frames")
 		}
