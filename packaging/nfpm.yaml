@@ -11,11 +11,14 @@ description: |
   eoibgw joins an Ethernet LAN to an InfiniBand fabric, and eoibhost gives each
   host on the fabric an Ethernet interface on that LAN.
 recommends: [rdma-core]
+# For eoib-hardware-check.
+suggests: [iperf3, socat]
 overrides:
   deb:
-    depends: [libc6, libibverbs1, ibverbs-providers, libibumad3, iproute2]
+    # Version 32 of rdma-core brought _ibv_query_gid_table.
+    depends: [libc6, libibverbs1 (>= 32), ibverbs-providers, libibumad3, iproute2]
   rpm:
-    depends: [glibc, libibverbs, libibumad, iproute]
+    depends: [glibc, libibverbs >= 32, libibumad, iproute]
 scripts:
   postinstall: packaging/hooks/reload-units
   preremove: packaging/hooks/stop-units
@@ -36,6 +39,10 @@ contents:
   - {src: packaging/monitoring/alerts.yml, dst: /usr/share/eoib/}
   - {src: packaging/monitoring/dashboard.json, dst: /usr/share/eoib/}
   - {src: packaging/wireshark/eoib.lua, dst: /usr/share/eoib/}
+  - {src: scripts/hardware-check, dst: /usr/share/eoib/}
+  - {src: scripts/common.sh, dst: /usr/share/eoib/}
+  - {src: scripts/namespaces.sh, dst: /usr/share/eoib/}
+  - {src: ../share/eoib/hardware-check, dst: /usr/bin/eoib-hardware-check, type: symlink}
   - {dst: /usr/share/doc/eoib, type: dir}
   - {src: docs/*.md, dst: /usr/share/doc/eoib/}
   - {src: LICENSE, dst: /usr/share/doc/eoib/copyright}

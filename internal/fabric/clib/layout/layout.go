@@ -1,6 +1,6 @@
 // Package layout lets a test hold Go's copies of C structures and constants to
 // the real headers, on both architectures that the project is built for. Go lays
-// out such structures alike on the two, so one test binary speaks for both.
+// out such structures alike on the two, and scripts/test runs the tests as both.
 package layout
 
 import (
