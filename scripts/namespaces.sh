@@ -10,7 +10,7 @@ pids=()
 
 clean_up() {
 	local i machine
-	trap '' INT TERM
+	trap '' INT TERM HUP PIPE
 	# In reverse, so that the hosts leave before their gateway does.
 	for ((i = ${#pids[@]} - 1; i >= 0; i--)); do
 		kill "${pids[i]}" 2>/dev/null || true
@@ -22,9 +22,8 @@ clean_up() {
 trap clean_up EXIT
 trap 'exit 130' INT
 trap 'exit 143' TERM
-
-machines+=(here)
-ip netns attach "$prefix-here" $$
+trap 'exit 129' HUP
+trap 'exit 141' PIPE
 
 make_machines() {
 	local machine
@@ -35,7 +34,7 @@ make_machines() {
 	done
 }
 
-on() { ip netns exec "$prefix-$1" "${@:2}"; }
+on() { if [ "$1" = here ]; then "${@:2}"; else ip netns exec "$prefix-$1" "${@:2}"; fi; }
 
 show() {
 	echo "$1# ${*:2}"
@@ -44,7 +43,9 @@ show() {
 
 # start MACHINE NAME COMMAND... runs in the background, out of reach of Ctrl-C.
 start() {
-	setsid ip netns exec "$prefix-$1" "${@:3}" >"$dir/$2.log" 2>&1 &
+	local enter=(ip netns exec "$prefix-$1")
+	[ "$1" != here ] || enter=()
+	setsid "${enter[@]}" "${@:3}" >"$dir/$2.log" 2>&1 &
 	pids+=($!)
 }
 
@@ -66,7 +67,7 @@ await() {
 	until [[ $(on "$1" "${@:3}" 2>/dev/null) == *"$2"* ]]; do
 		if ((SECONDS > deadline || $(jobs -rp | wc -l) < ${#pids[@]})); then
 			tail -n 20 "$dir"/*.log >&2
-			die "$1 did not become ready"
+			die "gave up waiting for \"$2\" from ${*:3}; the logs are above"
 		fi
 		sleep 0.05
 	done
