@@ -33,7 +33,7 @@ func TestDoctorOnAdaptersWithQuirks(t *testing.T) {
 
 	for _, f.quirks = range [][]standin.Quirk{nil, mlx4Function, irdma} {
 		checks, passed := f.doctor(f.machine(ibsim.B), "--wait", "1m")
-		if !passed || checks["unicast"].Note || checks["multicast"].Note || !strings.HasPrefix(checks["gateway"].Detail, "gw1: ") {
+		if !passed || checks["unicast"].Note || checks["multicast"].Note || checks["gateway"].Note || !strings.HasPrefix(checks["gateway"].Detail, "gw1: ") {
 			t.Errorf("with %v: %+v", f.quirks, checks)
 		}
 	}

@@ -50,13 +50,17 @@ func open(t *testing.T, n ibsim.Node) fabric.Port {
 func TestConformance(t *testing.T) {
 	build, _ := debug.ReadBuildInfo()
 	race := slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
-	for name, quirks := range map[string][]standin.Quirk{
-		"mlx5":   nil,
-		"quirks": {standin.NeedsGRH, standin.UncheckedRate, standin.SmallInline, standin.NoSRQ},
+	subnet := ibsim.Config{FDR: true, Partitions: "Default=0x7fff : ALL=full;\nOne=0x1 : ALL=full;"}
+	for name, c := range map[string]struct {
+		partition ib.PKey
+		quirks    []standin.Quirk
+	}{
+		"mlx5":   {ib.DefaultPKey, nil},
+		"quirks": {0x8001, []standin.Quirk{standin.NeedsGRH, standin.UncheckedRate, standin.SmallInline, standin.NoSRQ}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			onMachine(t, ibsim.Config{FDR: true}, quirks, func() {
-				fabrictest.Run(t, func(t *testing.T, node int) fabric.Port {
+			onMachine(t, subnet, c.quirks, func() {
+				fabrictest.RunIn(t, c.partition, func(t *testing.T, node int) fabric.Port {
 					if race && path.Base(t.Name()) == "NoAllocation" {
 						t.Skip("the race detector makes purego's sync.Pool drop its frames")
 					}
