@@ -14,6 +14,7 @@ type Dest struct {
 	Handle Handle
 	QPN    QPN
 	Tag    Tag
+	Large  bool // the receiver takes large frames
 }
 
 // Send describes a datagram to send: Head then Payload, gathered by the adapter
@@ -24,6 +25,9 @@ type Send struct {
 	Payload []byte
 }
 
+// Buffer names one of a queue pair's receive buffers. Only that queue pair can read it.
+type Buffer uint64
+
 // Received describes a datagram that arrived.
 type Received struct {
 	Payload   []byte
@@ -31,4 +35,5 @@ type Received struct {
 	Tag       Tag  // zero if it had no immediate data
 	SL        SL
 	Multicast bool
+	Buffer    Buffer // where Payload lies
 }

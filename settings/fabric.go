@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"time"
 
 	"eoib/ib"
 )
@@ -18,9 +19,12 @@ type Fabric struct {
 	SimDir  string
 	SimNode string
 	SimMTU  ib.MTU
+	// SimDelay is how late its sends finish, and SimMbps its link's rate. 0 means at once.
+	SimDelay time.Duration
+	SimMbps  uint32
 }
 
-// UnmarshalText reads DEVICE[:PORT] or sim:DIR[,node=NAME][,mtu=N].
+// UnmarshalText reads DEVICE[:PORT] or sim:DIR[,node=NAME][,mtu=N][,delay=TIME][,mbps=N].
 func (f *Fabric) UnmarshalText(text []byte) error {
 	*f = Fabric{}
 	device, rest, hasRest := strings.Cut(strings.TrimSpace(string(text)), ":")
@@ -43,14 +47,19 @@ func (f *Fabric) parseSim(spec string) error {
 	}
 	for _, option := range fields[1:] {
 		key, value, _ := strings.Cut(strings.TrimSpace(option), "=")
-		mtu, err := strconv.ParseUint(value, 10, 16)
+		number, numberErr := strconv.ParseUint(value, 10, 32)
+		delay, delayErr := time.ParseDuration(value)
 		switch {
 		case key == "node" && value != "":
 			f.SimNode = value
-		case key == "mtu" && err == nil && ib.MTU(mtu).IsUsable():
-			f.SimMTU = ib.MTU(mtu)
+		case key == "mtu" && numberErr == nil && number <= uint64(ib.MTU4096) && ib.MTU(number).IsUsable():
+			f.SimMTU = ib.MTU(number)
+		case key == "delay" && delayErr == nil && delay >= 0 && delay <= time.Second:
+			f.SimDelay = delay
+		case key == "mbps" && numberErr == nil && number > 0:
+			f.SimMbps = uint32(number)
 		default:
-			return fmt.Errorf("%q is not an option of the simulated fabric: want node=NAME, or mtu=1024, 2048 or 4096", option)
+			return fmt.Errorf("%q is not an option of the simulated fabric: want node=NAME; mtu=1024, 2048 or 4096; delay=TIME up to 1s, such as 200us; or mbps=N, such as 10000", option)
 		}
 	}
 	return nil

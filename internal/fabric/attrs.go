@@ -83,4 +83,7 @@ type QPConfig struct {
 	Memory    int // bytes of send memory
 	SendDepth int
 	RecvDepth int
+	// Lend leaves each received buffer with the caller until Release, even through
+	// a Reset. Such buffers count against RecvDepth.
+	Lend bool
 }

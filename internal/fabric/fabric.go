@@ -49,8 +49,8 @@ type SA interface {
 }
 
 // QP is a UD queue pair. One goroutine owns it, though any may call Number,
-// Attach, Detach and Overruns. No method blocks, and Post, Reap, Receive, Arm and
-// Disarm do not allocate once a peer is known. When one of them fails, the owner calls Reset.
+// Attach, Detach and Overruns. No method blocks, and Post, Reap, Receive, Release,
+// Arm and Disarm do not allocate once a peer is known. When one of them fails, the owner calls Reset.
 type QP interface {
 	Number() ib.QPN
 	// Memory is the registered memory that every send must lie in.
@@ -62,8 +62,12 @@ type QP interface {
 	// Reap returns how many more sends have finished. They finish in order.
 	Reap() (int, error)
 	// Receive fills into with what has arrived. The caller may read and change
-	// the payloads until it next calls Receive or Reset.
+	// the payloads until it next calls Receive or Reset or, with QPConfig.Lend,
+	// until it releases them.
 	Receive(into []ib.Received) (int, error)
+	// Release takes back buffers that Receive has lent, in any order. Without
+	// QPConfig.Lend it does nothing.
+	Release([]ib.Buffer)
 	// Arm asks that FD become readable at the next arrival or, with sends, also
 	// when Reap next has something to count. Poll once more before sleeping.
 	Arm(sends bool) error

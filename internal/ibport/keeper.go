@@ -67,7 +67,7 @@ func OpenDevice(f settings.Fabric, gidIndex *uint8) (fabric.Port, error) {
 
 func openDevice(f settings.Fabric, gidIndex *uint8, options verbs.Options) (fabric.Port, error) {
 	if f.SimDir != "" {
-		return sim.Open(sim.Options{Dir: f.SimDir, Node: f.SimNode, MTU: f.SimMTU})
+		return sim.Open(sim.Options{Dir: f.SimDir, Node: f.SimNode, MTU: f.SimMTU, Delay: f.SimDelay, Mbps: f.SimMbps})
 	}
 	options.Device, options.Port, options.GIDIndex = f.Device, int(f.Port), -1
 	if gidIndex != nil {

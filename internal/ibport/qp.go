@@ -42,6 +42,7 @@ type RecoveringQP struct {
 	bound     *binding // as of the last reset
 	broken    bool
 	lastReset time.Time
+	dropped   [1]ib.Buffer // an argument for Release that needs no allocation
 
 	// The sends that Reap has yet to count, from the oldest.
 	lost     int // ended by a reset
@@ -131,6 +132,10 @@ func (q *RecoveringQP) Receive(into []ib.Received) int {
 	q.fail(err)
 	if !wanted.usable {
 		q.drops.Add(drop.PortDown, n)
+		for i := range n {
+			q.dropped[0] = into[i].Buffer
+			q.Release(q.dropped[:])
+		}
 		return 0
 	}
 	return n

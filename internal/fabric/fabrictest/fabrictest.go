@@ -30,6 +30,7 @@ func RunIn(t *testing.T, partition ib.PKey, open func(t *testing.T, node int) fa
 		{"Source", testSource},
 		{"Order", testOrder},
 		{"Borrow", testBorrow},
+		{"Lend", testLend},
 		{"MTU", testMTU},
 		{"WrongQKey", testWrongQKey},
 		{"Overrun", testOverrun},

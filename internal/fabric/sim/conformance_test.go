@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"testing"
+	"time"
 
 	"eoib/ib"
 	"eoib/internal/fabric"
@@ -15,9 +16,12 @@ func TestConformance(t *testing.T) {
 		mtus      [2]ib.MTU
 		sharedLID bool
 		partition ib.PKey
+		delay     time.Duration
+		mbps      uint32
 	}{
 		"default":           {},
 		"mixed MTUs":        {mtus: [2]ib.MTU{ib.MTU2048, ib.MTU1024}},
+		"slow link":         {delay: 200 * time.Microsecond, mbps: 1000},
 		"virtual functions": {sharedLID: true},
 		"a partition":       {partition: 0x8123},
 	} {
@@ -37,7 +41,7 @@ func TestConformance(t *testing.T) {
 			}
 			must(t, s.Close())
 			fabrictest.RunIn(t, cmp.Or(c.partition, ib.DefaultPKey), func(t *testing.T, node int) fabric.Port {
-				p, err := Open(Options{Dir: dir, Node: fmt.Sprint(node), MTU: c.mtus[node]})
+				p, err := Open(Options{Dir: dir, Node: fmt.Sprint(node), MTU: c.mtus[node], Delay: c.delay, Mbps: c.mbps})
 				must(t, err)
 				return p
 			})

@@ -191,7 +191,13 @@ func (l *outLane) publish() {
 type inLane struct {
 	lane
 	from   qpID
-	orphan bool // the sender is gone, and the lane goes once it is empty
+	number uint32 // among the receiver's lanes
+	orphan bool   // the sender is gone, and the lane goes once it is empty
+
+	// The sender can reuse only the ring's oldest records, so those that come back
+	// early are marked, by their count modulo the length of returned.
+	released uint64
+	returned []bool
 }
 
 // takeLane fails with io.ErrUnexpectedEOF if the sender has not finished the file.
@@ -234,6 +240,7 @@ func (l *inLane) read(into []ib.Received) {
 	for i := range into {
 		r, to := overlay[record](l.ring[l.offset:]), &into[i]
 		to.From, to.Tag, to.SL, to.Multicast = r.from, r.tag, r.sl, r.multicast
+		to.Buffer = ib.Buffer(l.number)<<32 | ib.Buffer(uint32(l.count))
 		at := l.offset
 		to.Payload = l.pass(int(r.length))
 		// A record's place is known only from the one before, so each would miss the
@@ -244,4 +251,18 @@ func (l *inLane) read(into []ib.Received) {
 	}
 }
 
-func (l *inLane) release() { l.shared.released.Store(l.count) }
+func (l *inLane) releaseAll() {
+	l.released = l.count
+	l.shared.released.Store(l.released)
+}
+
+func (l *inLane) isReturned(count uint64) *bool { return &l.returned[count&uint64(len(l.returned)-1)] }
+
+// releaseReturned gives the sender the returned records that follow no lent one.
+func (l *inLane) releaseReturned() {
+	for *l.isReturned(l.released) {
+		*l.isReturned(l.released) = false
+		l.released++
+	}
+	l.shared.released.Store(l.released)
+}

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -15,7 +16,7 @@ import (
 const (
 	// eventPeriod is how often a port looks for events.
 	eventPeriod = 500 * time.Millisecond
-	// linkMbps is the data rate of QDR 4x. Nothing is held to it.
+	// linkMbps is what a port with no Options.Mbps reports: the data rate of QDR 4x.
 	linkMbps = 32_000
 )
 
@@ -24,6 +25,7 @@ type port struct {
 	node     string
 	guid     ib.GUID
 	removals uint32 // as of opening; one more, and the port is gone for good
+	link     link
 
 	events  chan struct{}
 	stop    func()
@@ -34,10 +36,11 @@ type port struct {
 	sent, received atomic.Uint64
 }
 
-func newPort(s *store, node string, row portRow) *port {
-	done := make(chan struct{})
+func newPort(s *store, o Options, row portRow) *port {
+	done, opened := make(chan struct{}), time.Now()
 	p := &port{
-		store: s, node: node, guid: row.guid, removals: row.removals,
+		store: s, node: o.Node, guid: row.guid, removals: row.removals,
+		link:   link{delay: o.Delay, mbps: o.Mbps, clock: func() time.Duration { return time.Since(opened) }},
 		events: make(chan struct{}, 1), stop: sync.OnceFunc(func() { close(done) }),
 	}
 	p.watcher.Go(func() { p.watch(row.events, done) })
@@ -109,7 +112,7 @@ func (p *port) Attrs() (attrs fabric.Attrs, err error) {
 	err = p.view(func(st *state, self *portRow) error {
 		attrs = fabric.Attrs{
 			State: self.state(), Link: fabric.Simulated, LID: self.lid, LMC: self.lmc, SMLID: smLID,
-			GID: st.gid(self), MTU: self.mtu, Mbps: linkMbps, PKeys: slices.Clone(self.pkeyTable()), NeedsGRH: self.needsGRH,
+			GID: st.gid(self), MTU: self.mtu, Mbps: cmp.Or(p.link.mbps, linkMbps), PKeys: slices.Clone(self.pkeyTable()), NeedsGRH: self.needsGRH,
 		}
 		return nil
 	})

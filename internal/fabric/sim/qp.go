@@ -68,9 +68,13 @@ func (p *port) openQP(c fabric.QPConfig) (*qp, error) {
 			memory: make([]byte, c.Memory), sendDepth: c.SendDepth,
 			deliveries: map[deliveryKey]*delivery{}, out: map[qpID]*outLane{},
 		},
+		receiver: receiver{lends: c.Lend},
 	}
 	p.qps.Add(1)
-	if err := q.register(); err != nil {
+	if err = q.register(); err == nil && p.link.isSlow() {
+		q.pacer, err = newPacer(&p.link, c.SendDepth, q.pipe)
+	}
+	if err != nil {
 		_ = q.Close()
 		return nil, err
 	}
@@ -106,7 +110,13 @@ func (q *qp) register() (err error) {
 
 func (q *qp) Number() ib.QPN { return q.row.number }
 func (q *qp) Memory() []byte { return q.memory }
-func (q *qp) FD() int        { return int(q.pipe) }
+
+func (q *qp) FD() int {
+	if q.pacer != nil {
+		return q.pacer.epoll
+	}
+	return int(q.pipe)
+}
 
 // Overruns keeps its last count once the QP is closed, when its mailbox may belong
 // to another QP.
@@ -161,6 +171,9 @@ func (q *qp) Arm(sends bool) error {
 	q.arms++
 	q.armedSends = sends
 	q.mailbox.armed.Store(q.arms)
+	if q.pacer != nil {
+		q.fail(q.pacer.arm(sends))
+	}
 	return q.check()
 }
 
@@ -169,6 +182,9 @@ func (q *qp) Disarm(signalled bool) error {
 	q.mailbox.armed.Store(0)
 	if signalled {
 		q.pipe.drain()
+	}
+	if q.pacer != nil {
+		return q.pacer.disarm()
 	}
 	return nil
 }
@@ -186,6 +202,9 @@ func (q *qp) Reset(pkey ib.PKeyIndex) error {
 		return q.port.failed("reset a QP", err)
 	}
 	q.err, q.unreaped = nil, 0
+	if q.pacer != nil {
+		q.pacer.forget()
+	}
 	return q.discard()
 }
 
@@ -232,6 +251,9 @@ func (q *qp) Close() error {
 		l.unmap()
 	}
 	q.pipe.close()
+	if q.pacer != nil {
+		q.pacer.close()
+	}
 	q.sender, q.receiver, q.err = sender{}, receiver{}, os.ErrClosed
 	// sweep alone could take this QP for alive: a child between fork and exec shares its lock.
 	return q.port.failed("close a QP", errors.Join(q.port.store.removeQP(q.row.id), q.port.store.sweep()))

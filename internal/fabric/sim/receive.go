@@ -3,6 +3,7 @@ package sim
 import (
 	"errors"
 	"io"
+	"math/bits"
 	"os"
 	"path/filepath"
 	"slices"
@@ -14,7 +15,9 @@ import (
 // receiver is the receiving half of a QP.
 type receiver struct {
 	in       []*inLane
-	lent     []*inLane // hold the payloads of the last Receive
+	byNumber []*inLane // nil where a lane has gone
+	lends    bool      // see fabric.QPConfig.Lend
+	lent     []*inLane // without lends: those that hold the payloads of the last Receive
 	turn     int       // the lane that the next Receive starts at, so that senders take turns
 	newLanes uint64    // the mailbox's, as last seen
 	orphans  bool      // some lane's sender may be gone
@@ -22,6 +25,9 @@ type receiver struct {
 
 func (q *qp) Receive(into []ib.Received) (int, error) {
 	if err := q.prepare(); err != nil {
+		return 0, err
+	}
+	if err := q.sendDue(); err != nil {
 		return 0, err
 	}
 	n, at := 0, q.turn
@@ -38,7 +44,10 @@ func (q *qp) Receive(into []ib.Received) (int, error) {
 			take := min(int(waiting), len(into)-n)
 			l.read(into[n : n+take])
 			n += take
-			q.lent, q.turn = append(q.lent, l), at
+			q.turn = at
+			if !q.lends {
+				q.lent = append(q.lent, l)
+			}
 		}
 	}
 	if n != 0 {
@@ -47,10 +56,23 @@ func (q *qp) Receive(into []ib.Received) (int, error) {
 	return n, nil
 }
 
+func (q *qp) Release(buffers []ib.Buffer) {
+	if !q.lends {
+		return
+	}
+	for i, b := range buffers {
+		l := q.byNumber[b>>32]
+		*l.isReturned(uint64(b)) = true
+		if i+1 == len(buffers) || buffers[i+1]>>32 != b>>32 {
+			l.releaseReturned()
+		}
+	}
+}
+
 // prepare takes back what was lent, and brings the list of lanes up to date.
 func (q *qp) prepare() error {
 	for _, l := range q.lent {
-		l.release()
+		l.releaseAll()
 	}
 	q.lent = q.lent[:0]
 	if err := q.check(); err != nil {
@@ -87,9 +109,20 @@ func (q *qp) takeLanes() error {
 		} else if err != nil {
 			return err
 		}
-		q.in = append(q.in, &inLane{lane: l, from: qpID(from)})
+		q.addLane(&inLane{lane: l, from: qpID(from)})
 	}
 	return nil
+}
+
+func (q *qp) addLane(l *inLane) {
+	if q.lends {
+		l.returned = make([]bool, 1<<bits.Len32(q.row.depth-1))
+	}
+	number := slices.Index(q.byNumber, nil)
+	if number < 0 {
+		number, q.byNumber = len(q.byNumber), append(q.byNumber, nil)
+	}
+	l.number, q.byNumber[number], q.in = uint32(number), l, append(q.in, l)
 }
 
 func (r *receiver) dropOrphans() {
@@ -98,11 +131,12 @@ func (r *receiver) dropOrphans() {
 		if !l.orphan {
 			return false
 		}
-		if l.waiting() != 0 {
+		if l.waiting() != 0 || l.released != l.count {
 			r.orphans = true
 			return false
 		}
 		l.unmap()
+		r.byNumber[l.number] = nil
 		return true
 	})
 }
@@ -116,8 +150,11 @@ func (q *qp) discard() error {
 	for _, l := range q.in {
 		for range l.waiting() {
 			l.read(lost[:])
+			q.Release([]ib.Buffer{lost[0].Buffer})
 		}
-		l.release()
+		if !q.lends {
+			l.releaseAll()
+		}
 	}
 	return nil
 }

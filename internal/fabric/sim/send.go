@@ -17,6 +17,7 @@ type sender struct {
 	memory    []byte
 	sendDepth int
 	unreaped  int
+	pacer     *pacer // nil unless the link is slow
 
 	deliveries map[deliveryKey]*delivery
 	out        map[qpID]*outLane
@@ -59,27 +60,48 @@ func (q *qp) Post(sends []ib.Send) error {
 	if len(sends) == 0 {
 		return nil
 	}
-	var err error
-	if q.linkDown {
-		q.fail(errLinkDown) // as on verbs, only the completion says so
-	} else {
-		q.fail(q.transmit(sends))
-		err = q.err
-	}
-	for _, l := range q.writing {
-		l.publish()
-		if l.growErr != nil {
-			q.fail(l.growErr)
-			err = q.err
-		}
-	}
-	q.writing = q.writing[:0]
 	q.unreaped += len(sends)
+	if q.pacer != nil {
+		q.pacer.add(sends)
+		if q.sendDue() == nil && q.armedSends {
+			q.fail(q.pacer.arm(true))
+		}
+		return q.err
+	}
+	err := q.send(sends)
 	if q.armedSends {
 		q.armedSends = false
 		q.pipe.wake()
 	}
 	return err
+}
+
+// sendDue sends what a slow link has had time for.
+func (q *qp) sendDue() error {
+	if q.pacer == nil {
+		return nil
+	}
+	for due := q.pacer.due(); len(due) > 0; due = q.pacer.due() {
+		if err := q.send(due); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// send puts datagrams into their receivers' lanes.
+func (q *qp) send(sends []ib.Send) error {
+	if q.linkDown {
+		q.fail(errLinkDown) // as on verbs, only the completion says so
+		return nil
+	}
+	q.fail(q.transmit(sends))
+	for _, l := range q.writing {
+		l.publish()
+		q.fail(l.growErr)
+	}
+	q.writing = q.writing[:0]
+	return q.err
 }
 
 func (q *qp) transmit(sends []ib.Send) (err error) {
@@ -132,7 +154,13 @@ func (q *qp) Reap() (int, error) {
 		return 0, err
 	}
 	n := q.unreaped
-	q.unreaped = 0
+	if q.pacer != nil {
+		if err := q.sendDue(); err != nil {
+			return 0, err
+		}
+		n = q.pacer.reap()
+	}
+	q.unreaped -= n
 	return n, nil
 }
 

@@ -23,6 +23,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"os"
+	"time"
 
 	"eoib/ib"
 	"eoib/internal/fabric"
@@ -37,6 +38,10 @@ type Options struct {
 	Node string
 	// MTU is the port's, as of its latest opening. 0 means 4096.
 	MTU ib.MTU
+	// Delay is how long after a datagram has left its send finishes.
+	Delay time.Duration
+	// Mbps is the rate at which datagrams leave this opening of the port. 0 means at once.
+	Mbps uint32
 }
 
 // GUID returns the GUID of a node's port, a locally administered EUI-64.
@@ -89,7 +94,7 @@ func open(o Options) (_ *port, err error) {
 		_ = s.close()
 		return nil, err
 	}
-	return newPort(s, o.Node, row), nil
+	return newPort(s, o, row), nil
 }
 
 func localNode() (string, error) {

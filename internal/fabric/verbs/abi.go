@@ -32,6 +32,7 @@ type cContext struct {
 	_        [5]uintptr
 	_        int32
 	asyncFD  int32 `c:"async_fd"`
+	vectors  int32 `c:"num_comp_vectors"`
 }
 
 type cChannel struct {

@@ -173,19 +173,34 @@ func (q *qp) Receive(into []ib.Received) (int, error) {
 		return 0, q.fail("receive", err)
 	}
 	for i := range done {
-		c := &done[i]
-		if c.status != completedOK {
-			return 0, q.fail("receive", c.failure())
+		if done[i].status != completedOK {
+			return 0, q.fail("receive", done[i].failure())
 		}
-		q.addIdle(&q.receives[c.id])
+	}
+	for i := range done {
+		c := &done[i]
+		if q.lends {
+			q.receives[c.id].lent = true
+		} else {
+			q.addIdle(&q.receives[c.id])
+		}
 		c.describe(&into[i], q.buffers[int(c.id)*q.bufferSize:][:q.bufferSize:q.bufferSize], q.roce)
 	}
 	return len(done), nil
 }
 
+func (q *qp) Release(buffers []ib.Buffer) {
+	for _, b := range buffers {
+		if r := &q.receives[b]; r.lent {
+			r.lent = false
+			q.addIdle(r)
+		}
+	}
+}
+
 // describe fills r with the datagram that c left in buffer.
 func (c *cCompletion) describe(r *ib.Received, buffer []byte, roce bool) {
-	*r = ib.Received{Payload: buffer[grhSize:max(grhSize, c.length)], From: ib.Addr{QPN: c.qpn}}
+	*r = ib.Received{Payload: buffer[grhSize:max(grhSize, c.length)], From: ib.Addr{QPN: c.qpn}, Buffer: ib.Buffer(c.id)}
 	if !roce { // where these two fields hold other things
 		r.From.LID, r.SL = c.lid, c.sl
 	}

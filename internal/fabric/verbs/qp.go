@@ -53,8 +53,9 @@ type qp struct {
 	buffers    []byte
 	bufferSize int
 	receives   []recvRequest
-	// idle chains the receives that are lent to the caller or not yet posted.
+	// idle chains the receives that the next Receive posts.
 	idle, lastIdle *recvRequest
+	lends          bool // see fabric.QPConfig.Lend
 
 	// Guarded by port.mu.
 	groups   map[ib.MGID]ib.LID
@@ -67,8 +68,9 @@ type sendRequest struct {
 }
 
 type recvRequest struct {
-	wr  cRecvWR
-	sge cSGE
+	wr   cRecvWR
+	sge  cSGE
+	lent bool // and not yet released
 }
 
 // outputs is where the library writes what it returns through pointers.
@@ -84,6 +86,7 @@ func (p *port) OpenQP(cfg fabric.QPConfig) (fabric.QP, error) {
 	q := &qp{
 		port:     p,
 		qkey:     cfg.QKey,
+		lends:    cfg.Lend,
 		roce:     p.info.Link == fabric.RoCE,
 		groups:   map[ib.MGID]ib.LID{},
 		attached: map[attachment]int{},
@@ -202,7 +205,8 @@ func (q *qp) create(cfg fabric.QPConfig) error {
 		return err
 	}
 	// Each has room for every request: a failed send completes even unsignalled.
-	if err := cmp.Or(q.createCQ(&q.sendCQ, cfg.SendDepth), q.createCQ(&q.recvCQ, cfg.RecvDepth)); err != nil {
+	vector := nextVector(q.ops.vectors)
+	if err := cmp.Or(q.createCQ(&q.sendCQ, cfg.SendDepth, vector), q.createCQ(&q.recvCQ, cfg.RecvDepth, vector)); err != nil {
 		return err
 	}
 	// No verb reports a device's limit on inline data, so ask for less if it refuses.
@@ -221,9 +225,17 @@ func (q *qp) create(cfg fabric.QPConfig) error {
 	return fmt.Errorf("create it for %d sends and %d receives: %w", cfg.SendDepth, cfg.RecvDepth, explainLocked(errno))
 }
 
-func (q *qp) createCQ(c *completionQueue, depth int) error {
+var vectorsTaken atomic.Uint32
+
+// nextVector gives the device's completion vectors out in turn. Each is an interrupt, on a
+// CPU of its own. Processes begin at different ones.
+func nextVector(vectors int32) uintptr {
+	return uintptr((uint32(os.Getpid()) + vectorsTaken.Add(1)) % uint32(max(vectors, 1)))
+}
+
+func (q *qp) createCQ(c *completionQueue, depth int, vector uintptr) error {
 	var errno syscall.Errno
-	if c.cq, errno = lib.createCQ.Call(q.port.context, uintptr(depth), 0, q.channel, 0); c.cq == 0 {
+	if c.cq, errno = lib.createCQ.Call(q.port.context, uintptr(depth), 0, q.channel, vector); c.cq == 0 {
 		return fmt.Errorf("create a queue of %d completions: %w", depth, explainLocked(errno))
 	}
 	q.resources = append(q.resources, func() error {
@@ -249,7 +261,9 @@ func (q *qp) start(key ib.PKeyIndex) error {
 	}
 	q.idle = nil
 	for i := range q.receives {
-		q.addIdle(&q.receives[i])
+		if !q.receives[i].lent {
+			q.addIdle(&q.receives[i])
+		}
 	}
 	if err := q.repost(); err != nil {
 		return err
