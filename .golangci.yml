@@ -33,6 +33,10 @@ linters:
           list-mode: strict
           files: ["**/internal/offload/*.go", "!$test"]
           allow: [$gostd, eoib/eth, golang.org/x/sys/cpu]
+        datagrams:
+          list-mode: strict
+          files: ["**/internal/largeframe/*.go", "**/internal/backlog/*.go", "!$test"]
+          allow: [$gostd, eoib/eth, eoib/ib, eoib/encap, eoib/internal/offload, eoib/internal/largeframe]
         ethport:
           files: ["**/internal/ethport/*.go", "!$test"]
           list-mode: lax
@@ -51,7 +55,7 @@ linters:
         dataplane:
           files: ["**/internal/dataplane/*.go", "!$test"]
           list-mode: lax
-          allow: [eoib/eth, eoib/ib, eoib/encap, eoib/mactable, eoib/internal/offload, eoib/internal/drop, eoib/internal/sleeper, eoib/internal/fabric$]
+          allow: [eoib/eth, eoib/ib, eoib/encap, eoib/mactable, eoib/internal/offload, eoib/internal/largeframe, eoib/internal/backlog, eoib/internal/drop, eoib/internal/sleeper, eoib/internal/fabric$]
           deny: [{pkg: eoib/, desc: the engine knows only the pure packages and the fabric contract}]
         standalone:
           list-mode: strict

@@ -152,7 +152,7 @@ func (w *wire) key(field *mactable.Key) {
 
 func (w *wire) endpoint(e *mactable.Endpoint) {
 	w.record(func(w *wire) {
-		w.flags(&e.Global, &e.Limited)
+		w.flags(&e.Global, &e.Limited, &e.Large)
 		number(w, &e.LID, 2)
 		w.bytes(e.GID[:])
 		number(w, &e.Tag, 4)

@@ -27,7 +27,8 @@ const (
 var calm = []string{"--heartbeat", "5s", "--expiry", "1m"}
 
 // leaf is one gateway on a LAN, for tests of the Ethernet side. Its daemons have
-// one queue unless they are told otherwise, so frames from one port keep their order.
+// one thread unless they are told otherwise, so frames from one port keep their order
+// while no flow has a backlog.
 type leaf struct {
 	rig
 	gw *lab.Daemon

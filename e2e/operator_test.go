@@ -77,6 +77,7 @@ func TestWiresharkDecodesACapture(t *testing.T) {
 	c.turnedAway(c.applicant("unlisted", "--key-file", key), "unlisted", "denied")
 	reaches(t, c.a.Namespace, lan.IPv4())
 	reaches(t, c.LAN, stationB.IPv6())
+	transfer(t, c.LAN, c.a.Namespace, stationA.IPv4(), 64<<10)
 	_, err := c.a.Ask("ping", "-c", "1", "-W", testenv.Patience.String(), "gateway")
 	check(t, err)
 	hearsAgain(t, c.gw, 2)
@@ -84,7 +85,7 @@ func TestWiresharkDecodesACapture(t *testing.T) {
 	hearsAgain(t, c.gw, 1)
 	check(t, capture.Stop())
 
-	columns := []string{"_ws.malformed", "_ws.lua.error", "frame.protocols", "eoibctl.kind", "eoibctl.host", "ip.dst"}
+	columns := []string{"_ws.malformed", "_ws.lua.error", "frame.protocols", "eoibctl.kind", "eoibctl.host", "ip.dst", "eoiblarge.kind", "tcp.srcport"}
 	args := []string{"-n", "-r", file, "-X", "lua_script:../packaging/wireshark/eoib.lua", "-T", "fields"}
 	for _, column := range columns {
 		args = append(args, "-e", column)
@@ -95,14 +96,17 @@ func TestWiresharkDecodesACapture(t *testing.T) {
 	for line := range strings.Lines(string(out)) {
 		f := strings.Split(strings.TrimSuffix(line, "\n"), "\t")
 		protocols := strings.Split(f[2], ":")
-		if f[0]+f[1] != "" || !slices.Contains(protocols, "eoibctl") && !slices.Contains(protocols, "ethertype") {
+		if f[0]+f[1] != "" || !slices.Contains(protocols, "eoibctl") && !slices.Contains(protocols, "eoiblarge") && !slices.Contains(protocols, "ethertype") {
 			t.Errorf("tshark does not understand a packet: %q", f)
 		}
 		for _, word := range slices.Concat(protocols, []string{"kind " + f[3], f[4], f[5]}) {
 			seen[word] = true
 		}
+		if f[6] == "1" && f[7] != "" {
+			seen["large TCP"] = true
+		}
 	}
-	want := []string{"infiniband", "arp", "icmp", "icmpv6", "host2", "unlisted", lan.IPv4().String()}
+	want := []string{"large TCP", "infiniband", "arp", "icmp", "icmpv6", "host2", "unlisted", lan.IPv4().String()}
 	// All but the repair request and the probe, which a sound network does not need.
 	for _, kind := range []int{1, 2, 3, 4, 5, 6, 7, 8, 10, 11, 13} {
 		want = append(want, fmt.Sprint("kind ", kind))

@@ -93,13 +93,14 @@ func (r *Ring) Add(to ib.Dest, mtu ib.MTU, sum Checksum, headLen int, payload []
 	}
 	for headLen+len(payload) > room {
 		n := room - headLen
-		r.push(to, h|moreBit, headLen, payload[:n])
+		r.AddDatagram(to, h|moreBit, headLen, payload[:n])
 		h, headLen, payload = h+1<<indexShift, 0, payload[n:]
 	}
-	r.push(to, h, headLen, payload)
+	r.AddDatagram(to, h, headLen, payload)
 }
 
-func (r *Ring) push(to ib.Dest, h Header, headLen int, payload []byte) {
+// AddDatagram queues one datagram with any header. It needs a free slot.
+func (r *Ring) AddDatagram(to ib.Dest, h Header, headLen int, payload []byte) {
 	head := r.slot()[:HeaderLen+headLen]
 	binary.BigEndian.PutUint32(head, uint32(h))
 	r.frees[r.added&(len(r.frees)-1)] = 0

@@ -42,6 +42,7 @@ type Endpoint struct {
 	Tag     ib.Tag // unicast to it, and multicast from it, carry this
 	Global  bool   // datagrams to and from it need a GRH
 	Limited bool   // a limited member of the partition
+	Large   bool   // it takes large frames: those with segmentation offload, whole
 	Control ib.QPN
 	Queues  uint8
 	Data    [MaxQueues]ib.QPN

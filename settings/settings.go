@@ -28,7 +28,7 @@ import (
 
 // Common is the settings of both roles. Start from Default.
 type Common struct {
-	Fabric     Fabric            `toml:"fabric" placeholder:"PORT" help:"InfiniBand or RoCE port to use, as DEVICE[:PORT], such as mlx5_0:1. Or sim:DIR[,node=NAME][,mtu=N] for a fabric simulated in a directory. Default: the only active port."`
+	Fabric     Fabric            `toml:"fabric" placeholder:"PORT" help:"InfiniBand or RoCE port to use, as DEVICE[:PORT], such as mlx5_0:1. Or sim:DIR[,node=NAME][,mtu=N][,delay=TIME][,mbps=N] for a fabric simulated in a directory. Default: the only active port, InfiniBand before RoCE."`
 	Network    ctrlproto.Network `toml:"network" placeholder:"NAME" help:"Name of the network. Hosts see only gateways with the same name and partition. Default: the name default."`
 	MTU        eth.MTU           `toml:"mtu" name:"mtu" placeholder:"BYTES" help:"Ethernet MTU, 576 to 9000. Default: on a gateway its uplink's, and on a host its gateway's."`
 	KeyFile    string            `toml:"key-file" placeholder:"FILE" help:"File with the key that gateways and hosts must share, from eoibgw keygen. It may hold two while you change keys. Default: no key."`
@@ -37,7 +37,7 @@ type Common struct {
 	PrioritySL []ib.SL           `toml:"priority-sl" name:"priority-sl" placeholder:"SL" help:"Service levels for unicast frames, by the priority in their VLAN tag: eight, for priorities 0 to 7, such as 0,0,0,0,1,1,2,2."`
 	GIDIndex   *uint8            `toml:"gid-index" name:"gid-index" placeholder:"N" help:"Which of the port's addresses (GIDs) to use, as ibv_devinfo -v numbers them. Default: on InfiniBand the first; on RoCE a v2 entry, for IPv4 if there is one."`
 	Queues     int               `toml:"queues" placeholder:"N" help:"Forwarding threads for each interface, up to 16. Default: half the CPUs, at most 4."`
-	Offload    bool              `toml:"offload" help:"Use segmentation and checksum offloads on TAP interfaces. --offload=false turns them off, which is much slower. Default: true."`
+	Offload    bool              `toml:"offload" help:"Use segmentation and checksum offloads on TAP interfaces, and send offloaded frames across the fabric whole. --offload=false turns them off, which is much slower. Default: true."`
 	Persist    bool              `toml:"persist" help:"Leave a TAP that the daemon made in place when it ends, so that its addresses, bridge and macvlans survive a restart."`
 	BusyPoll   Duration          `toml:"busy-poll" placeholder:"TIME" help:"Keep polling for this long after the last frame, such as 50us. It lowers latency, and costs CPU. Default: 0s."`
 	CPUs       []uint16          `toml:"cpus" name:"cpus" placeholder:"CPU" help:"Pin the first forwarding thread to the first of these CPUs, and so on, such as 2,3. Default: no pinning."`

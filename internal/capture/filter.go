@@ -3,9 +3,9 @@ package capture
 import (
 	"slices"
 
-	"eoib/encap"
 	"eoib/eth"
 	"eoib/ib"
+	"eoib/internal/largeframe"
 )
 
 // Filter narrows a stream to the packets that meet all its conditions. The zero
@@ -17,7 +17,7 @@ type Filter struct {
 }
 
 // maxOpenFrames is how many senders may be in mid-frame at once. It is what a
-// Reassembler allows.
+// receiver allows.
 const maxOpenFrames = 256
 
 // sieve applies a Filter to one stream. The lock of the stream's backlog guards it.
@@ -47,10 +47,10 @@ func (s *sieve) passes(r *record, head, payload []byte) bool {
 	if s.Host != nil && !s.Host.takesPart(r) {
 		return false
 	}
-	var buffer [encap.HeaderLen + eth.HeaderLen]byte
+	var buffer [largeframe.MaxHeaderLen + eth.HeaderLen]byte
 	n := copy(buffer[:], head)
 	n += copy(buffer[n:], payload)
-	header, frame, isData := encap.ParseHeader(buffer[:n])
+	header, frame, isData := largeframe.Parse(buffer[:n])
 	switch {
 	case s.Control && isData:
 		return false
@@ -60,8 +60,8 @@ func (s *sieve) passes(r *record, head, payload []byte) bool {
 	return true
 }
 
-func (s *sieve) hasMAC(l lane, header encap.Header, frame eth.Frame) bool {
-	id, index, more := header.Segment()
+func (s *sieve) hasMAC(l lane, header largeframe.Header, frame eth.Frame) bool {
+	id, index, more := header.ID, header.Index, header.More
 	wanted := index == 0 && len(frame) >= eth.HeaderLen && (frame.Src() == s.MAC || frame.Dst() == s.MAC)
 	if i := slices.IndexFunc(s.open, func(f openFrame) bool { return f.lane == l }); i >= 0 {
 		wanted = wanted || index > 0 && s.open[i].id == id

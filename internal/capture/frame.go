@@ -9,12 +9,12 @@ import (
 	"github.com/google/gopacket"
 	"github.com/google/gopacket/layers"
 
-	"eoib/encap"
 	"eoib/eth"
+	"eoib/internal/largeframe"
 )
 
 func isData(payload []byte) bool {
-	_, _, ok := encap.ParseHeader(payload)
+	_, _, ok := largeframe.Parse(payload)
 	return ok
 }
 
@@ -31,17 +31,23 @@ type frameDecoder struct {
 }
 
 func (d *frameDecoder) describeData(payload []byte) string {
-	header, frame, _ := encap.ParseHeader(payload)
-	id, index, more := header.Segment()
-	switch {
-	case !more && index == 0:
-		return "EoIB " + d.describeFrame(frame)
-	case index == 0:
-		return fmt.Sprintf("EoIB id %d segment 0 (more), %s", id, d.describeFrame(frame))
-	case more:
-		return fmt.Sprintf("EoIB id %d segment %d (more)", id, index)
+	h, frame, _ := largeframe.Parse(payload)
+	text := "EoIB "
+	if h.Large {
+		text += "large "
 	}
-	return fmt.Sprintf("EoIB id %d segment %d (last)", id, index)
+	switch {
+	case h.Index > 0 && h.More:
+		return text + fmt.Sprintf("id %d segment %d (more)", h.ID, h.Index)
+	case h.Index > 0:
+		return text + fmt.Sprintf("id %d segment %d (last)", h.ID, h.Index)
+	case h.More:
+		text += fmt.Sprintf("id %d segment 0 (more), ", h.ID)
+	}
+	if h.Large {
+		text += fmt.Sprintf("to be cut every %d bytes, ", h.Size)
+	}
+	return text + d.describeFrame(frame)
 }
 
 func (d *frameDecoder) describeFrame(f eth.Frame) string {

@@ -23,15 +23,18 @@ type Ethernet interface {
 	// Write borrows the frames until it returns, and counts those that it loses. It asks
 	// fresh before each system call, and drops the rest once that says no.
 	Write(frames []eth.Frame, verified []offload.Verified, fresh func() bool)
+	// WriteLarge is Write for one large frame, which lies in pieces. It may change its headers.
+	WriteLarge(l *offload.Large, pieces [][]byte, fresh func() bool)
 }
 
-// QP is a fabric.QP that recovers from its own faults. Every send is reaped in the end,
-// sent or not.
+// QP is a fabric.QP that lends its buffers, and recovers from its own faults. Every send is
+// reaped in the end, sent or not.
 type QP interface {
 	Memory() []byte
 	Post([]ib.Send)
 	Reap() int
 	Receive(into []ib.Received) int
+	Release([]ib.Buffer)
 	// Arm returns the descriptor to sleep on, or -1 while the QP is out of service
 	// and has to be polled.
 	Arm(sends bool) (fd int)
@@ -54,9 +57,11 @@ type Policy interface {
 	Begin(now time.Duration) Limits
 	// FromEthernet says where a packet goes. It may change the packet's tags.
 	FromEthernet(*offload.Packet) (ib.Dest, drop.Reason)
-	// Screen sees each datagram before it can take room as a partial frame.
+	// Screen sees each datagram before it can take room as a partial frame, and a frame's
+	// first one just before FromFabric.
 	Screen(*ib.Received) drop.Reason
-	// FromFabric decides on the frame that the last screened datagram completed.
+	// FromFabric decides on the frame that the last screened datagram began. Of a large
+	// frame, which is always unicast, it gets only the start.
 	// A verdict that only delivers a unicast frame stands for those right after it
 	// that have its sender, its length and its link header.
 	FromFabric(*ib.Received, eth.Frame) (Verdict, drop.Reason)

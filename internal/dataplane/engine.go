@@ -8,7 +8,9 @@ import (
 	"eoib/encap"
 	"eoib/eth"
 	"eoib/ib"
+	"eoib/internal/backlog"
 	"eoib/internal/drop"
+	"eoib/internal/largeframe"
 	"eoib/internal/offload"
 	"eoib/internal/sleeper"
 )
@@ -18,10 +20,18 @@ const (
 	SendDepth = 1024
 	// Memory is its send memory. The arena holds two of a packet socket's largest
 	// batches, so one can be read while the other is sent.
-	Memory = SendDepth*encap.SlotLen + 4<<20 + 256<<10
+	Memory     = ringMemory + longHeadFrames*eth.MaxFrameLen
+	ringMemory = SendDepth*encap.SlotLen + 4<<20 + 256<<10
+	// longHeadFrames is how many segments may be in flight whose headers fit no slot.
+	longHeadFrames = 64
+	// maxInFlight is how many bytes may wait in the adapter before reading stops. No frame
+	// can overtake there, so the rest wait in the kernel's flow queues.
+	maxInFlight = 256 << 10
 
 	readBatch    = 64
 	receiveBatch = 256
+	// writeBudget is what one turn takes from the backlog, by its measure of cost.
+	writeBudget = receiveBatch * backlog.MinCost
 
 	// For this long after its last frame an engine sleeps in a raw system call, which is
 	// cheaper to wake from but keeps a P from Go's scheduler.
@@ -43,6 +53,10 @@ type Config struct {
 	Ethernet Ethernet
 	// ReadSpace is the least space that Ethernet.Read takes.
 	ReadSpace int
+	// RecvDepth is that of the QP.
+	RecvDepth int
+	// SendLarge lets offloaded frames go whole to the receivers that take them so.
+	SendLarge bool
 	Policy    Policy
 	Clock     func() time.Duration
 	// BusyPoll is how long after its last frame the engine polls without sleeping.
@@ -75,13 +89,23 @@ type Engine struct {
 	splitter     offload.Splitter
 	to           ib.Dest // of the packet in the splitter
 	mtu          ib.MTU
+	largeSender  largeframe.Sender
+	longHeads    []byte // room for longHeadFrames frames, used in turn
+	nextLongHead int
+	sendLen      int // the mean length of the datagrams last posted
 	sent         tally
 	blocked      bool // the ring is full
 	ethernetGone bool
 
 	// From the fabric.
 	received    [receiveBatch]ib.Received
+	backlog     *backlog.Backlog
 	reassembler *encap.Reassembler
+	pieces      [][]byte // of a large frame
+	large       offload.Large
+	unpacker    *offload.Unpacker
+	accepted    tally
+	relayed     uint64
 	frames      []eth.Frame
 	verified    []offload.Verified
 }
@@ -89,7 +113,10 @@ type Engine struct {
 // tally is a batch's share of Traffic.
 type tally struct{ frames, bytes uint64 }
 
-func (t *tally) add(length int) { t.frames, t.bytes = t.frames+1, t.bytes+uint64(length) }
+func (t *tally) add(frames, bytes int) {
+	t.frames += uint64(frames)
+	t.bytes += uint64(bytes)
+}
 
 func (t *tally) moveTo(frames, bytes *atomic.Uint64) {
 	if t.frames > 0 {
@@ -104,7 +131,11 @@ func New(config Config) *Engine {
 	e := &Engine{
 		Config:      config,
 		injections:  make(chan Injection, readBatch),
-		ring:        encap.NewRing(config.QP.Memory(), SendDepth),
+		ring:        encap.NewRing(config.QP.Memory()[:ringMemory], SendDepth),
+		longHeads:   config.QP.Memory()[ringMemory:],
+		backlog:     backlog.New(config.RecvDepth),
+		pieces:      make([][]byte, 0, 2*largeframe.MaxDatagrams),
+		unpacker:    new(offload.Unpacker),
 		reassembler: encap.NewReassembler(receiveBatch),
 		frames:      make([]eth.Frame, 0, receiveBatch),
 		verified:    make([]offload.Verified, 0, receiveBatch),
@@ -143,18 +174,18 @@ func (e *Engine) run(stop *atomic.Bool) {
 func (e *Engine) Turn(now time.Duration) (worked, more bool) {
 	e.limits = e.Policy.Begin(now)
 	if e.mustDiscard(now) {
-		more = e.discard()
+		more = e.discard(now)
 		return more, more
 	}
 	received := e.receive(now)
 	transmitted, more := e.transmit()
-	return received > 0 || transmitted, more || received == receiveBatch
+	return received || transmitted, more || e.backlog.Frames() > 0
 }
 
 // sleep arms the QP, looks at it once more, and waits for something to do.
 func (e *Engine) sleep(now, idle time.Duration) {
 	fabric, ethernet := e.QP.Arm(e.blocked), e.Ethernet.FD()
-	if e.receive(now) > 0 || e.blocked && e.reap() > 0 {
+	if e.receive(now) || e.blocked && e.reap() > 0 {
 		e.QP.Disarm(false)
 		return
 	}
@@ -168,8 +199,6 @@ func (e *Engine) sleep(now, idle time.Duration) {
 	case idle < rawSleepFor:
 		signalled = e.sleeper.SleepRaw(fabric, ethernet, rawSleepFor)
 	default:
-		e.reassembler.Expire(now)
-		e.Drops.Add(drop.Reassembly, e.reassembler.Release())
 		signalled = e.sleeper.Sleep(fabric, ethernet, sleeper.Forever)
 	}
 	e.QP.Disarm(signalled)

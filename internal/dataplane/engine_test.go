@@ -19,7 +19,7 @@ import (
 const readSpace = 66 << 10
 
 // loopQP hands its sends back as arrivals. It gathers a send only when that is
-// reaped, so a buffer that was reused too early shows.
+// reaped, and spoils a payload that is released, so a buffer that was reused too early shows.
 type loopQP struct {
 	memory  []byte
 	stalled bool
@@ -28,6 +28,7 @@ type loopQP struct {
 	arrived []ib.Received
 	taken   int
 	longest int
+	lent    int
 }
 
 func (q *loopQP) Memory() []byte       { return q.memory }
@@ -39,7 +40,7 @@ func (q *loopQP) Reap() int {
 	if q.stalled {
 		return 0
 	}
-	if q.taken == len(q.arrived) {
+	if q.taken == len(q.arrived) && q.lent == 0 {
 		q.wire, q.arrived, q.taken = q.wire[:0], q.arrived[:0], 0
 	}
 	n := len(q.posted)
@@ -54,8 +55,19 @@ func (q *loopQP) Reap() int {
 
 func (q *loopQP) Receive(into []ib.Received) int {
 	n := copy(into, q.arrived[q.taken:])
-	q.taken += n
+	for i := range n {
+		into[i].Buffer = ib.Buffer(q.taken + i)
+	}
+	q.taken, q.lent = q.taken+n, q.lent+n
 	return n
+}
+
+func (q *loopQP) Release(buffers []ib.Buffer) {
+	q.lent -= len(buffers)
+	for _, b := range buffers {
+		payload := q.arrived[b].Payload
+		clear(payload[:min(len(payload), 128)])
+	}
 }
 
 // scriptedEthernet yields the waiting packets one a read, and merges what is written.
@@ -63,7 +75,10 @@ type scriptedEthernet struct {
 	waiting []offload.Packet
 	merger  *offload.Merger
 	keep    bool
-	written []eth.Frame
+	written []eth.Frame // large ones as their segments
+	large   int
+
+	unpacker offload.Unpacker
 }
 
 func (e *scriptedEthernet) FD() int       { return -1 }
@@ -92,6 +107,21 @@ func (e *scriptedEthernet) Write(frames []eth.Frame, verified []offload.Verified
 	e.merger.Writes()
 }
 
+func (e *scriptedEthernet) WriteLarge(l *offload.Large, pieces [][]byte, fresh func() bool) {
+	if !fresh() {
+		return
+	}
+	e.large++
+	l.Prepare(pieces[0])
+	if !e.keep {
+		return
+	}
+	for e.unpacker.Reset(l, pieces); e.unpacker.More(); {
+		frame, _ := e.unpacker.Next()
+		e.written = append(e.written, slices.Clone(frame))
+	}
+}
+
 type anyHandle struct{}
 
 func (anyHandle) Route() ib.Route { return ib.Route{} }
@@ -102,7 +132,7 @@ type openPolicy struct{ limits Limits }
 func (p openPolicy) Begin(time.Duration) Limits    { return p.limits }
 func (openPolicy) Screen(*ib.Received) drop.Reason { return drop.None }
 func (openPolicy) FromEthernet(*offload.Packet) (ib.Dest, drop.Reason) {
-	return Routed(ib.Dest{Handle: anyHandle{}})
+	return Routed(ib.Dest{Handle: anyHandle{}, Large: true})
 }
 
 func (openPolicy) FromFabric(*ib.Received, eth.Frame) (Verdict, drop.Reason) {
@@ -117,7 +147,13 @@ type rig struct {
 
 func newRig(limits Limits, keep bool) rig {
 	qp, ethernet := &loopQP{memory: make([]byte, Memory)}, &scriptedEthernet{merger: offload.NewMerger(receiveBatch), keep: keep}
-	return rig{New(Config{QP: qp, Ethernet: ethernet, ReadSpace: readSpace, Policy: openPolicy{limits}, Drops: new(drop.Counters), Traffic: new(Traffic)}), qp, ethernet}
+	return rig{New(Config{QP: qp, Ethernet: ethernet, ReadSpace: readSpace, RecvDepth: 4096, Policy: openPolicy{limits}, Drops: new(drop.Counters), Traffic: new(Traffic)}), qp, ethernet}
+}
+
+// onBothPaths runs a test with ordinary frames, and with large ones.
+func onBothPaths(t *testing.T, test func(t *testing.T, large bool)) {
+	t.Run("ordinary", func(t *testing.T) { test(t, false) })
+	t.Run("large", func(t *testing.T) { test(t, true) })
 }
 
 // forward turns until nothing moves.
@@ -145,13 +181,16 @@ func tcpPacket(t testing.TB, payload []byte, segment uint16) offload.Packet {
 	return offload.Packet{Buf: buf.Bytes(), Header: offload.Header{Flags: offload.NeedsChecksum, GSO: offload.GSOTCPv4, SegmentSize: segment, ChecksumStart: 34, ChecksumOffset: 16}}
 }
 
-func TestAFullRingPushesBackAndLosesNothing(t *testing.T) {
+func TestAFullRingPushesBackAndLosesNothing(t *testing.T) { onBothPaths(t, testFullRing) }
+
+func testFullRing(t *testing.T, large bool) {
 	// The smallest segments fill the ring from within one packet; the largest, the arena.
 	for _, c := range []struct {
 		segment uint16
 		mtu     ib.MTU
 	}{{48, ib.MTU1024}, {1460, ib.MTU1024}, {8960, ib.MTU2048}, {32000 / 8, ib.MTU4096}} {
 		r := newRig(Limits{MTU: eth.MaxMTU, FabricMTU: c.mtu}, true)
+		r.SendLarge = large
 		var sent, got []byte
 		var packets []offload.Packet
 		for i := range 80 {
@@ -171,10 +210,15 @@ func TestAFullRingPushesBackAndLosesNothing(t *testing.T) {
 		if !bytes.Equal(got, sent) || r.qp.longest > int(c.mtu) {
 			t.Errorf("%+v: %d of %d bytes came, in datagrams of up to %d", c, len(got), len(sent), r.qp.longest)
 		}
+		if cameLarge := r.ethernet.large == len(packets); cameLarge != (large && c.segment > 48) || r.qp.lent != 0 {
+			t.Errorf("%+v: %d frames came whole, and %d buffers are still held", c, r.ethernet.large, r.qp.lent)
+		}
 	}
 }
 
-func TestBadFramesAreCountedAndTheNextOnePasses(t *testing.T) {
+func TestBadFramesAreCountedAndTheNextOnePasses(t *testing.T) { onBothPaths(t, testBadFrames) }
+
+func testBadFrames(t *testing.T, large bool) {
 	good := append([]byte{2, 0, 0, 0, 0, 2, 2, 0, 0, 0, 0, 1, 0x88, 0xB5}, make([]byte, 1500)...)
 	groupSource, header := slices.Concat(good[:6], []byte{1}, good[7:]), []byte{0xC0, 0, 0, 0}
 	for _, c := range []struct {
@@ -190,6 +234,9 @@ func TestBadFramesAreCountedAndTheNextOnePasses(t *testing.T) {
 		{want: drop.BadOffload, packet: offload.Packet{Buf: good, Header: offload.Header{Flags: offload.NeedsChecksum, ChecksumStart: 1600}}},
 		{want: drop.BadHeader, datagram: header[:3]},
 		{want: drop.BadHeader, datagram: slices.Concat([]byte{0xD0, 0, 0, 0}, good)},
+		{want: drop.BadHeader, datagram: slices.Concat([]byte{0xE0, 0, 0, 0}, good)},
+		{want: drop.BadOffload, datagram: slices.Concat([]byte{0xD0, 0, 0, 0, 1, 0, 1, 0}, good)},
+		{want: drop.Reassembly, datagram: slices.Concat([]byte{0xD0, 0x01, 0, 1}, good)},
 		{want: drop.Runt, datagram: header},
 		{want: drop.BadSource, datagram: slices.Concat(header, groupSource)},
 		{want: drop.Oversize, datagram: slices.Concat(header, good, []byte{0})},
@@ -197,8 +244,9 @@ func TestBadFramesAreCountedAndTheNextOnePasses(t *testing.T) {
 		{want: drop.Reassembly, datagram: slices.Concat([]byte{0xC0, 0x20, 0, 1}, good)},
 	} {
 		r, packets := newRig(Limits{MTU: eth.DefaultMTU, FabricMTU: ib.MTU2048}, true), []offload.Packet{c.packet, {Buf: good}}
+		r.SendLarge = large
 		if c.datagram != nil {
-			r.qp.arrived, packets = []ib.Received{{Payload: c.datagram}}, packets[1:]
+			r.qp.arrived, packets = []ib.Received{{Payload: slices.Clone(c.datagram)}}, packets[1:]
 		}
 		r.forward(packets)
 		if lost, _ := r.Drops.Totals(); lost[c.want.String()] != 1 || len(r.ethernet.written) != 1 || !bytes.Equal(r.ethernet.written[0], good) {
@@ -248,20 +296,28 @@ func TestAVerdictIsNotReusedForAFrameThatDiffers(t *testing.T) {
 	}
 }
 
-func TestTheEngineAllocatesNothing(t *testing.T) {
+func TestTheEngineAllocatesNothing(t *testing.T) { onBothPaths(t, testNoAllocation) }
+
+func testNoAllocation(t *testing.T, large bool) {
 	r, packets := newRig(Limits{MTU: eth.DefaultMTU, FabricMTU: ib.MTU1024}, false), []offload.Packet{tcpPacket(t, make([]byte, 64000), 1460), {Buf: make([]byte, 5)}}
+	r.SendLarge = large
 	if allocs := testing.AllocsPerRun(100, func() { r.forward(packets) }); allocs != 0 || r.Traffic.FromFabricFrames.Load() != 101*44 {
 		t.Fatalf("%v allocations a packet, for %d frames in all", allocs, r.Traffic.FromFabricFrames.Load())
 	}
 }
 
-// BenchmarkEngine takes 64 KiB packets out through the ring and back in through
-// the merger. One copy stands for the kernel's, and one for the adapter's.
+// BenchmarkEngine takes 64 KiB packets out through the ring and back in. One copy stands
+// for the kernel's, and one for the adapter's.
 func BenchmarkEngine(b *testing.B) {
-	r, packets := newRig(Limits{MTU: eth.DefaultMTU, FabricMTU: ib.MTU2048}, false), []offload.Packet{tcpPacket(b, make([]byte, 44*1460), 1460)}
-	b.SetBytes(44 * 1460)
-	b.ReportAllocs()
-	for b.Loop() {
-		r.forward(packets)
+	for name, large := range map[string]bool{"ordinary": false, "large": true} {
+		b.Run(name, func(b *testing.B) {
+			r, packets := newRig(Limits{MTU: eth.DefaultMTU, FabricMTU: ib.MTU2048}, false), []offload.Packet{tcpPacket(b, make([]byte, 44*1460), 1460)}
+			r.SendLarge = large
+			b.SetBytes(44 * 1460)
+			b.ReportAllocs()
+			for b.Loop() {
+				r.forward(packets)
+			}
+		})
 	}
 }

@@ -21,8 +21,9 @@ type lastVerdict struct {
 	untag    bool
 }
 
+func (v *lastVerdict) forget() { v.datagram = nil }
+
 func (v *lastVerdict) set(d *ib.Received, f eth.Frame, sum encap.Checksum, verdict Verdict, reason drop.Reason) {
-	v.datagram = nil
 	whole := len(d.Payload) >= comparedLen && len(f) == len(d.Payload)-encap.HeaderLen && &f[0] == &d.Payload[encap.HeaderLen]
 	if !whole || reason != drop.None || !verdict.Deliver || verdict.Relay.Handle != nil || f.Dst().IsGroup() {
 		return

@@ -37,18 +37,27 @@ func (e *Engine) mustDiscard(now time.Duration) bool {
 }
 
 // discard drops one batch from each side, and reports whether either may have more.
-func (e *Engine) discard() (more bool) {
-	received := e.QP.Receive(e.received[:])
+func (e *Engine) discard(now time.Duration) (more bool) {
+	received := e.collect(now)
+	e.discardBacklog()
+	e.release()
 	e.reap()
 	held := len(e.unsent)
 	e.unsent, e.splitter, e.blocked = nil, offload.Splitter{}, false
 	e.read()
-	e.Drops.Add(drop.Stale, received+held+len(e.unsent))
-	more = received > 0 || len(e.unsent) > 0
+	e.Drops.Add(drop.Stale, held+len(e.unsent))
+	more = received || len(e.unsent) > 0
 	e.unsent = nil
 	e.post()
 	if !more && !e.blocked {
 		e.discardUntil = 0
 	}
 	return more
+}
+
+func (e *Engine) discardBacklog() {
+	e.Drops.Add(drop.Stale, e.backlog.Frames())
+	for e.backlog.Frames() > 0 {
+		e.backlog.Next()
+	}
 }

@@ -5,8 +5,9 @@ import (
 
 	"eoib/encap"
 	"eoib/eth"
-	"eoib/ib"
+	"eoib/internal/backlog"
 	"eoib/internal/drop"
+	"eoib/internal/largeframe"
 	"eoib/internal/offload"
 )
 
@@ -14,55 +15,109 @@ import (
 // to compile if their values come to differ.
 var _ = [1]struct{}{}[offload.TCPGood^offload.Verified(encap.TCPGood)|offload.UDPGood^offload.Verified(encap.UDPGood)]
 
-// receive forwards one batch of datagrams, and returns how many there were. Their
-// frames are written to Ethernet from where the adapter put them.
-func (e *Engine) receive(now time.Duration) int {
-	n := e.QP.Receive(e.received[:])
-	if n == 0 {
-		return 0
+// receive moves all that has arrived to the backlog, and forwards one batch from there. Frames
+// are written to Ethernet from where the adapter put them.
+func (e *Engine) receive(now time.Duration) (worked bool) {
+	worked = e.collect(now) || e.backlog.Frames() > 0
+	if e.backlog.Frames() > 0 {
+		if now < e.discardUntil || !e.isFresh() {
+			e.discardBacklog()
+		} else {
+			e.forwardBatch(now)
+		}
 	}
-	if now < e.discardUntil || !e.isFresh() {
-		e.Drops.Add(drop.Stale, n)
-		return n
+	e.release()
+	return worked
+}
+
+// collect reports whether anything had arrived.
+func (e *Engine) collect(now time.Duration) (arrived bool) {
+	e.backlog.Expire(now)
+	for left := e.backlog.Room(); left > 0; left -= receiveBatch {
+		n := e.QP.Receive(e.received[:min(left, receiveBatch)])
+		arrived = arrived || n > 0
+		for i := range n {
+			d := &e.received[i]
+			header, rest, ok := largeframe.Parse(d.Payload)
+			reason := drop.None
+			if !ok || !header.IsWhole() {
+				reason = e.Policy.Screen(d)
+			}
+			if !ok && reason == drop.None {
+				reason = drop.BadHeader
+			}
+			if reason == drop.None {
+				e.backlog.Add(now, d, &header, rest)
+			} else {
+				e.backlog.Refuse(d)
+				e.Drops.Add(reason, 1)
+			}
+		}
+		if n < receiveBatch {
+			break
+		}
 	}
-	var accepted tally
-	var relayed uint64
+	return arrived
+}
+
+// release gives the QP the buffers that nothing needs any more.
+func (e *Engine) release() {
+	buffers, lost := e.backlog.Spent()
+	if len(buffers) > 0 {
+		e.QP.Release(buffers)
+		e.Drops.Add(drop.Reassembly, lost+e.reassembler.Release())
+	}
+}
+
+func (e *Engine) forwardBatch(now time.Duration) {
 	var last lastVerdict
-	for i := range n {
-		d := &e.received[i]
+	for spent := 0; spent < writeBudget && e.backlog.Frames() > 0; {
+		first, cost := e.backlog.Next()
+		spent += cost
+		d := &first.Received
 		if last.appliesTo(d) {
-			accepted.add(len(d.Payload) - encap.HeaderLen)
+			e.accepted.add(1, len(d.Payload)-encap.HeaderLen)
 			e.deliver(d.Payload[encap.HeaderLen:], last.sum, last.untag)
 			continue
 		}
-		frame, sum, reason := e.unwrap(now, d)
-		var verdict Verdict
-		if frame != nil {
-			verdict, reason = e.Policy.FromFabric(d, frame)
-		}
-		last.set(d, frame, sum, verdict, reason)
-		if reason != drop.None {
+		last.forget()
+		if reason := e.Policy.Screen(d); reason != drop.None {
 			e.Drops.Add(reason, 1)
-		}
-		if verdict.Relay.Handle != nil {
-			e.relay(verdict.Relay, sum, frame)
-			relayed++
-		} else if !verdict.Deliver {
-			continue
-		}
-		accepted.add(len(frame))
-		if verdict.Deliver {
-			e.deliver(frame, sum, verdict.Untag)
+		} else if header, head, _ := largeframe.Parse(d.Payload); header.Large {
+			e.forwardLarge(first, header.Segmentation, head)
+		} else {
+			e.forwardOrdinary(now, first, &last)
 		}
 	}
-	if relayed > 0 {
+	if e.relayed > 0 {
 		e.post()
-		e.Traffic.Relayed.Add(relayed)
+		e.Traffic.Relayed.Add(e.relayed)
+		e.relayed = 0
 	}
 	e.write()
-	accepted.moveTo(&e.Traffic.FromFabricFrames, &e.Traffic.FromFabricBytes)
-	e.Drops.Add(drop.Reassembly, e.reassembler.Release())
-	return n
+	e.accepted.moveTo(&e.Traffic.FromFabricFrames, &e.Traffic.FromFabricBytes)
+}
+
+func (e *Engine) forwardOrdinary(now time.Duration, first *backlog.Datagram, last *lastVerdict) {
+	frame, sum, reason := e.unwrap(now, first)
+	var verdict Verdict
+	if frame != nil {
+		verdict, reason = e.Policy.FromFabric(&first.Received, frame)
+	}
+	last.set(&first.Received, frame, sum, verdict, reason)
+	if reason != drop.None {
+		e.Drops.Add(reason, 1)
+	}
+	if verdict.Relay.Handle != nil {
+		e.relay(verdict.Relay, sum, frame)
+		e.relayed++
+	} else if !verdict.Deliver {
+		return
+	}
+	e.accepted.add(1, len(frame))
+	if verdict.Deliver {
+		e.deliver(frame, sum, verdict.Untag)
+	}
 }
 
 func (e *Engine) write() {
@@ -79,18 +134,18 @@ func (e *Engine) deliver(frame eth.Frame, sum encap.Checksum, untag bool) {
 	e.frames, e.verified = append(e.frames, frame), append(e.verified, offload.Verified(sum))
 }
 
-// unwrap returns the frame that a datagram completes, if it passes the checks, or nil.
-func (e *Engine) unwrap(now time.Duration, d *ib.Received) (eth.Frame, encap.Checksum, drop.Reason) {
-	if reason := e.Policy.Screen(d); reason != drop.None {
-		return nil, 0, reason
+// unwrap returns the ordinary frame that begins with first, if it passes the checks, or nil.
+func (e *Engine) unwrap(now time.Duration, first *backlog.Datagram) (eth.Frame, encap.Checksum, drop.Reason) {
+	var header encap.Header
+	var frame eth.Frame
+	var whole bool
+	for d := first; d != nil; d = d.Next {
+		var rest []byte
+		header, rest, _ = encap.ParseHeader(d.Payload)
+		frame, whole = e.reassembler.Add(now, &d.Received, header, rest)
 	}
-	header, rest, ok := encap.ParseHeader(d.Payload)
-	if !ok {
-		return nil, 0, drop.BadHeader
-	}
-	frame, whole := e.reassembler.Add(now, d, header, rest)
 	if !whole {
-		return nil, 0, drop.None
+		return nil, 0, drop.None // it was too long, which the reassembler counts
 	}
 	if reason := check(frame); reason != drop.None {
 		return nil, 0, reason

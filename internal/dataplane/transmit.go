@@ -51,6 +51,7 @@ func (e *Engine) reap() int {
 func (e *Engine) post() {
 	if sends := e.ring.Unposted(); len(sends) > 0 {
 		e.QP.Post(sends)
+		e.sendLen = int(e.sent.bytes) / len(sends)
 		e.sent.moveTo(&e.Traffic.ToFabricFrames, &e.Traffic.ToFabricBytes)
 	}
 	if !e.pending() {
@@ -59,8 +60,13 @@ func (e *Engine) post() {
 }
 
 func (e *Engine) read() {
-	space := e.ring.Space(e.ReadSpace)
+	// A packet socket reads as many frames at once as could all be of full size.
+	const roomyRead = 16
+	space := e.ring.Space(roomyRead * e.ReadSpace)
 	if space == nil {
+		space = e.ring.Space(e.ReadSpace)
+	}
+	if space == nil || e.ring.InFlight()*e.sendLen >= maxInFlight {
 		e.blocked = true
 		return
 	}
@@ -72,28 +78,41 @@ func (e *Engine) read() {
 // split adds the waiting packets' frames to the ring, and stops where that is full.
 func (e *Engine) split() {
 	for e.pending() {
-		if !e.splitter.More() {
+		longHead := e.splitter.More() && e.splitter.HeadLen() > encap.SlotLen-encap.HeaderLen
+		if !e.hasRoomForLarge() || longHead && e.ring.InFlight() >= longHeadFrames {
+			e.blocked = true
+			return
+		}
+		switch {
+		case longHead:
+			e.addWithLongHead()
+		case e.splitter.More():
+			headLen, payload, verified := e.splitter.Next(e.ring.Head())
+			e.ring.Add(e.to, e.mtu, encap.Checksum(verified), headLen, payload)
+			e.sent.add(1, headLen+len(payload))
+		default:
 			p := &e.unsent[0]
 			e.unsent = e.unsent[1:]
 			if reason := e.route(p); reason != drop.None {
 				e.Drops.Add(reason, 1)
-				continue
 			}
-		}
-		for e.splitter.More() {
-			if !e.ring.HasRoom() {
-				e.blocked = true
-				return
-			}
-			headLen, payload, verified := e.splitter.Next(e.ring.Head())
-			e.ring.Add(e.to, e.mtu, encap.Checksum(verified), headLen, payload)
-			e.sent.add(headLen + len(payload))
 		}
 	}
 }
 
-// route looks a packet up once, however many frames it stands for, and loads it
-// into the splitter.
+// addWithLongHead copies the next segment to the oldest of the longHeads. That one's send has
+// finished, since fewer than longHeadFrames are in flight.
+func (e *Engine) addWithLongHead() {
+	e.nextLongHead = (e.nextLongHead + 1) % longHeadFrames
+	space := e.longHeads[e.nextLongHead*eth.MaxFrameLen:]
+	headLen, payload, verified := e.splitter.Next(space)
+	frame := space[:headLen+copy(space[headLen:], payload)]
+	e.ring.Add(e.to, e.mtu, encap.Checksum(verified), 0, frame)
+	e.sent.add(1, len(frame))
+}
+
+// route looks a packet up once, however many frames it stands for. It sends it as a large
+// frame, or loads it into the splitter.
 func (e *Engine) route(p *offload.Packet) drop.Reason {
 	reason := check(p.Frame())
 	if reason != drop.None {
@@ -101,6 +120,13 @@ func (e *Engine) route(p *offload.Packet) drop.Reason {
 	}
 	if e.to, reason = e.Policy.FromEthernet(p); reason != drop.None {
 		return reason
+	}
+	if e.goesWhole(p) {
+		if !e.large.Fits(e.limits.MTU) {
+			return drop.Oversize
+		}
+		e.sendLarge(e.to, p.Frame())
+		return drop.None
 	}
 	if e.splitter.Reset(p) != nil {
 		return drop.BadOffload
@@ -114,25 +140,31 @@ func (e *Engine) route(p *offload.Packet) drop.Reason {
 }
 
 // canCopy reports whether the ring has room for a frame that is not in it yet.
-func (e *Engine) canCopy(length int) bool { return e.ring.HasRoom() && e.ring.Space(length) != nil }
+func (e *Engine) canCopy(length int) bool { return e.hasRoomForLarge() && e.ring.Space(length) != nil }
+
+// makeRoom is canCopy, after posting and reaping if need be.
+func (e *Engine) makeRoom(length int) bool {
+	if e.canCopy(length) {
+		return true
+	}
+	e.post()
+	e.reap()
+	return e.canCopy(length)
+}
 
 func (e *Engine) copyOut(to ib.Dest, mtu ib.MTU, sum encap.Checksum, f eth.Frame) {
 	space := e.ring.Space(len(f))
 	e.ring.Take(copy(space, f))
 	e.ring.Add(to, mtu, sum, 0, space[:len(f)])
-	e.sent.add(len(f))
+	e.sent.add(1, len(f))
 }
 
 // relay sends a received frame on. It copies the frame: holding its receive
 // buffer instead would let one congested destination stop all reception.
 func (e *Engine) relay(to ib.Dest, sum encap.Checksum, f eth.Frame) {
-	if !e.canCopy(len(f)) {
-		e.post()
-		e.reap()
-		if !e.canCopy(len(f)) {
-			e.Drops.Add(drop.SendFull, 1)
-			return
-		}
+	if !e.makeRoom(len(f)) {
+		e.Drops.Add(drop.SendFull, 1)
+		return
 	}
 	e.copyOut(to, e.limits.FabricMTU, sum, f)
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"slices"
 	"sync"
 
 	"github.com/vishvananda/netlink"
@@ -80,24 +81,36 @@ func (d *device) open(drv driver, name string, f framing, warn func(error)) (err
 	return nil
 }
 
-// install takes over fds, the first n of which are read. If there is one more,
-// every queue writes to it. Later calls put the new files under the old
+// install takes over fds, and shares the first n out among the queues to be read. If there
+// is one more, every queue writes to it. Later calls put the new files under the old
 // descriptor numbers, so that running queues need not be told.
-func (d *device) install(fds []int, n int) error {
+func (d *device) install(fds []int, n, queues int) error {
 	if d.fds == nil {
 		d.fds = fds
-		for _, fd := range fds[:n] {
-			writeFD := fd
+		for own := range slices.Chunk(fds[:n], n/queues) {
+			writeFD := own[0]
 			if len(fds) > n {
 				writeFD = fds[n]
 			}
-			d.queues = append(d.queues, newQueue(&d.shared, fd, writeFD))
+			q, err := newQueue(&d.shared, own, writeFD)
+			d.queues = append(d.queues, q)
+			if err != nil {
+				return err
+			}
 		}
 		return nil
 	}
 	defer closeAll(fds...)
+	for _, q := range d.queues {
+		_ = q.flows.watch(unix.EPOLL_CTL_DEL) // it fails only after an install that failed
+	}
 	for i, fd := range fds {
 		if err := unix.Dup3(fd, d.fds[i], unix.O_CLOEXEC); err != nil {
+			return err
+		}
+	}
+	for _, q := range d.queues {
+		if err := q.flows.watch(unix.EPOLL_CTL_ADD); err != nil {
 			return err
 		}
 	}
@@ -182,7 +195,10 @@ func (d *device) Close() error {
 }
 
 func (d *device) release() error {
-	closeAll(append(d.fds, int(d.home))...)
+	for _, q := range d.queues {
+		q.close()
+	}
+	closeTogether(append(d.fds, int(d.home)))
 	d.fds = nil
 	return d.events.Close()
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"unsafe"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -18,25 +17,15 @@ import (
 // lroFlag is ETH_FLAG_LRO.
 const lroFlag = 1 << 15
 
-// ethtoolValue is struct ethtool_value, padded so that it can pass for an ethtoolCommand.
-type ethtoolValue struct {
-	command, data uint32
-	_             [unsafe.Sizeof(ethtoolCommand{}) - 8]byte
-}
-
-func (v *ethtoolValue) call(name string) error {
-	return ethtool(name, (*ethtoolCommand)(unsafe.Pointer(v)))
-}
-
 // HasLRO reports whether the named interface has large receive offload on.
 func HasLRO(name string) bool {
 	flags := ethtoolValue{command: unix.ETHTOOL_GFLAGS}
-	return flags.call(name) == nil && flags.data&lroFlag != 0
+	return ethtool(name, &flags) == nil && flags.data&lroFlag != 0
 }
 
 func setLRO(name string, on bool) error {
 	flags := ethtoolValue{command: unix.ETHTOOL_GFLAGS}
-	if err := flags.call(name); err != nil {
+	if err := ethtool(name, &flags); err != nil {
 		return err
 	}
 	flags.command = unix.ETHTOOL_SFLAGS
@@ -44,7 +33,7 @@ func setLRO(name string, on bool) error {
 	if on {
 		flags.data |= lroFlag
 	}
-	return flags.call(name)
+	return ethtool(name, &flags)
 }
 
 // confirmLRO is needed because setLRO succeeds once the kernel has noted the wish.

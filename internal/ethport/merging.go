@@ -20,7 +20,11 @@ const (
 func transportOf(merged offload.Write) transport {
 	var h offload.Header
 	h.Decode(merged.Parts[0])
-	if h.GSO == offload.GSOUDP {
+	return transportFor(h.GSO)
+}
+
+func transportFor(gso offload.GSO) transport {
+	if gso == offload.GSOUDP {
 		return udp
 	}
 	return tcp
@@ -35,27 +39,32 @@ type merging struct {
 	name     string
 	warn     func(error)
 	warned   sync.Once
+	groOff   atomic.Bool              // the interface's users want frames as they were on the wire
 	refusals [transports]atomic.Int32 // in a row; never reset once at maxRefusals
 }
 
-func (m *merging) allows(t transport) bool { return m.refusals[t].Load() < maxRefusals }
+func (m *merging) allows(t transport) bool {
+	return m.refusals[t].Load() < maxRefusals && !m.groOff.Load()
+}
 
 func (m *merging) forbid(t transport) { m.refusals[t].Store(maxRefusals) }
 
 func (m *merging) accepted(writes []offload.Write) {
 	for i := range writes {
-		if len(writes[i].Frames) == 1 {
-			continue
-		}
-		refusals := &m.refusals[transportOf(writes[i])]
-		if n := refusals.Load(); n > 0 && n < maxRefusals {
-			refusals.CompareAndSwap(n, 0)
+		if len(writes[i].Frames) > 1 {
+			m.tookOne(transportOf(writes[i]))
 		}
 	}
 }
 
-func (m *merging) refused(w offload.Write) {
-	if t := transportOf(w); m.refusals[t].Add(1) == maxRefusals {
+func (m *merging) tookOne(t transport) {
+	if n := m.refusals[t].Load(); n > 0 && n < maxRefusals {
+		m.refusals[t].CompareAndSwap(n, 0)
+	}
+}
+
+func (m *merging) refused(t transport) {
+	if m.refusals[t].Add(1) == maxRefusals {
 		m.warned.Do(func() {
 			m.warn(fmt.Errorf("write to %q: the kernel refuses merged %s frames, so they go singly, which is slower; Linux 6.2 and later take them",
 				m.name, [...]string{tcp: "TCP", udp: "UDP"}[t]))

@@ -5,7 +5,8 @@ package ethport
 func None(queues int) Port {
 	var n noDevice
 	for range queues {
-		n.queues = append(n.queues, newQueue(new(shared), -1, -1))
+		q, _ := newQueue(new(shared), []int{-1}, -1) // with one descriptor it opens nothing
+		n.queues = append(n.queues, q)
 	}
 	return n
 }

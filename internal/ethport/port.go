@@ -67,7 +67,7 @@ type Link struct {
 // Drops counts frames that came to a port and that Read never returned.
 type Drops struct {
 	Kernel    uint64 // mostly because a queue was full
-	Oversize  uint64 // above 64 KiB
+	Oversize  uint64 // above 64 KiB, and not BIG TCP
 	Malformed uint64 // with offloads that a virtio header cannot describe
 }
 

@@ -26,37 +26,49 @@ type shared struct {
 	merging             merging
 }
 
-// Queue is one non-blocking descriptor of a port, for use by one goroutine. It
-// bypasses Go's poller and scheduler, which would cost a wake-up for each batch.
+// Queue is what one goroutine reads and writes of a port: several non-blocking descriptors,
+// to which the kernel hashes the flows. It bypasses Go's poller and scheduler, which would
+// cost a wake-up for each batch.
 type Queue struct {
-	port        *shared
-	fd, writeFD int
+	port    *shared
+	flows   flowQueues
+	writeFD int
 
 	drained bool
-	slots   *slots // of a packet socket
+	socket  *socketReader // of an uplink
 
 	merger   *offload.Merger // nil without offloads
+	unpacker *offload.Unpacker
+	header   [offload.HeaderLen]byte // of a large frame
 	messages []message
 	iovecs   []unix.Iovec
 }
 
-func newQueue(port *shared, fd, writeFD int) *Queue {
-	q := &Queue{port: port, fd: fd, writeFD: writeFD}
-	if port.framing == packetSocket {
-		q.slots = newSlots()
-	}
+// newQueue borrows the descriptors. The caller must close the result, even after an error.
+func newQueue(port *shared, fds []int, writeFD int) (q *Queue, err error) {
+	q = &Queue{port: port, writeFD: writeFD, unpacker: new(offload.Unpacker)}
 	if port.framing != plainTAP {
 		q.merger = offload.NewMerger(writeBatch)
 		q.messages = make([]message, writeBatch)
 		q.iovecs = make([]unix.Iovec, 2*writeBatch)
 	}
-	return q
+	if err = q.flows.open(fds); err == nil && port.framing == packetSocket {
+		q.socket, err = newSocketReader(port)
+	}
+	return q, err
+}
+
+func (q *Queue) close() {
+	q.flows.close()
+	if q.socket != nil {
+		q.socket.close()
+	}
 }
 
 // FD returns the descriptor to poll for input.
-func (q *Queue) FD() int { return q.fd }
+func (q *Queue) FD() int { return q.flows.pollFD }
 
-// Drained reports whether the last Read saw the queue empty.
+// Drained reports whether the last Read left nothing waiting.
 func (q *Queue) Drained() bool { return q.drained }
 
 // message is struct mmsghdr.

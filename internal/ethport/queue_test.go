@@ -25,6 +25,10 @@ func TestFramesCrossByteForByte(t *testing.T) {
 				if large := expect(t, peer, frames); (large > 0) != (merges && !padded) {
 					t.Errorf("%+v came in %d large frames", s, large)
 				}
+				if tags != nil {
+					// A TAP hashes a tagged frame from a packet socket by its length, so send one large frame.
+					frames = frames[:min(len(frames), 40)]
+				}
 				send(t, peer, frames)
 				expect(t, port, frames)
 			}
@@ -169,7 +173,7 @@ func TestUplinkCountsWhatItCannotRead(t *testing.T) {
 	inject := func(h offload.Header, f eth.Frame) {
 		b := make([]byte, offload.HeaderLen)
 		h.Encode(b)
-		_, err := unix.Write(tap.Queues()[0].FD(), append(b, f...))
+		_, err := unix.Write(tap.Queues()[0].writeFD, append(b, f...))
 		check(t, err)
 	}
 	// A TAP takes UDP fragmentation offload, which a packet socket cannot describe.

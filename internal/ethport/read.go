@@ -3,7 +3,6 @@ package ethport
 import (
 	"golang.org/x/sys/unix"
 
-	"eoib/eth"
 	"eoib/internal/offload"
 )
 
@@ -14,152 +13,131 @@ const (
 	// maxFrameLen is that of the longest IP packet, behind a few tags.
 	maxFrameLen = 1<<16 + cacheLine
 
-	// MinSpace is the least space that Read takes, and the distance between the
-	// slots of a packet socket. It exceeds 64 KiB by 25 cache lines, the span of
-	// a full frame, so that neighbours do not compete for the same cache sets.
-	MinSpace = 1<<16 + 25*cacheLine
+	// MinSpace is the least space that Read takes.
+	MinSpace = smallSlotLen + fullSlotLen
 
-	maxSlots = 32
 	// readBudget is how many bytes of frames are read at once, so that they are
 	// still in cache when they are summed and sent.
 	readBudget = 128 << 10
 )
 
+// batch is one Read in progress.
+type batch struct {
+	space   []byte // not yet used
+	used    int
+	into    []offload.Packet
+	packets int
+	budget  int // bytes that may still be read
+}
+
+func (b *batch) isFull() bool {
+	return b.budget <= 0 || b.packets == len(b.into) || len(b.space) < MinSpace
+}
+
+// take uses the first n bytes of the space, up to a cache line.
+func (b *batch) take(n int) {
+	n = (n + cacheLine - 1) &^ (cacheLine - 1)
+	b.space, b.used = b.space[n:], b.used+n
+}
+
+// add appends a packet to the batch, for the caller to fill in.
+func (b *batch) add(length int) *offload.Packet {
+	b.packets++
+	b.budget -= length
+	return &b.into[b.packets-1]
+}
+
+// packetAt describes the frame at space[at:], and its virtio header if it has one.
+func packetAt(space []byte, at, length int, hasHeader bool) offload.Packet {
+	p := offload.Packet{Buf: space[at-headroom : at+length : at+length], Start: headroom}
+	if hasHeader {
+		p.Header.Decode(space[at-offload.HeaderLen:])
+	}
+	return p
+}
+
 // Read reads waiting frames straight into space, which has at least MinSpace
 // bytes. It fills into[:n] with packets that lie in space[:used], each with room
 // for one more tag. If space starts on a cache line, so does space[used:].
 //
+// The kernel's queues that were empty go first, in the order in which they got a frame, and
+// then the others in turn. Each of the two kinds has a budget of its own,
+// so neither can starve the other.
+//
 // The only error is ErrGone, from a TAP, whose descriptor then polls as ready
 // until Reopen. The queue of an uplink that is gone just stays empty.
 func (q *Queue) Read(space []byte, into []offload.Packet) (n, used int, err error) {
-	q.drained = false
-	if q.port.framing == packetSocket {
-		n, used = q.readSocket(space, into)
-		return n, used, nil
+	f, b := &q.flows, batch{space: space, into: into, budget: readBudget}
+	if q.hasParked() {
+		q.socket.unpark(&b)
+		q.drained = false
+		return b.packets, b.used, nil
 	}
-	return q.readTAP(space, into)
+	ready := f.ready()
+	var waiting flowSet
+	for _, event := range ready {
+		waiting |= 1 << event.Fd
+	}
+	f.backlogged &= waiting
+	read := func(i int) {
+		var drained bool
+		if q.socket != nil {
+			drained = q.socket.read(&f.queues[i], &b)
+		} else {
+			drained, err = q.readTAP(f.queues[i].fd, &b)
+		}
+		if drained {
+			waiting &^= 1 << i
+		}
+	}
+	hasRoom := func() bool { return !b.isFull() && !q.hasParked() && err == nil }
+	for _, event := range ready {
+		if f.backlogged&(1<<event.Fd) == 0 && hasRoom() {
+			read(int(event.Fd))
+		}
+	}
+	b.budget = readBudget
+	for set := f.backlogged; set != 0 && hasRoom(); set &^= 1 << f.last {
+		f.last = set.after(f.last)
+		read(f.last)
+	}
+	f.backlogged = waiting
+	if err != nil && b.packets == 0 {
+		q.drained = false
+		return 0, 0, err
+	}
+	q.drained = waiting == 0 && !q.hasParked()
+	if q.hasParked() {
+		q.socket.unpark(&b) // a Read that returns nothing must leave nothing that a poll would miss
+	}
+	return b.packets, b.used, nil
 }
 
-func roundUp(n int) int { return (n + cacheLine - 1) &^ (cacheLine - 1) }
+func (q *Queue) hasParked() bool { return q.socket != nil && len(q.socket.parked) > 0 }
 
-// window returns where the kernel is to write for a frame to start at
-// space[at]. It is a byte too long, so that a frame that was cut short shows.
-func window(space []byte, at, headerLen int) []byte {
-	return space[at-headerLen : at+maxFrameLen+1]
-}
-
-// accept describes in p the frame that was read to space[at:].
-func (q *Queue) accept(p *offload.Packet, space []byte, at, length int) bool {
-	if length > maxFrameLen {
-		q.port.oversize.Add(1)
-		return false
-	}
-	p.Buf, p.Start, p.Header = space[at-headroom:at+length:at+length], headroom, offload.Header{}
-	if q.port.framing != plainTAP {
-		p.Header.Decode(space[at-offload.HeaderLen:])
-	}
-	return true
-}
-
-func (q *Queue) readTAP(space []byte, into []offload.Packet) (n, used int, err error) {
+func (q *Queue) readTAP(fd int, b *batch) (drained bool, err error) {
+	const at = cacheLine
 	headerLen := 0
 	if q.port.framing == offloadTAP {
 		headerLen = offload.HeaderLen
 	}
-	end := 0
-	for range into {
-		at := roundUp(end + headroom)
-		if end >= readBudget || at-cacheLine+MinSpace > len(space) {
-			break
-		}
-		length, errno := rawRead(q.fd, window(space, at, headerLen))
-		switch errno {
-		case 0:
-			length -= headerLen
-			if q.accept(&into[n], space, at, length) {
-				n, end = n+1, at+length
-			}
-			continue
-		case unix.EINVAL:
+	for tries := 0; tries < len(b.into) && !b.isFull(); tries++ {
+		// The window is a byte too long, so that a frame that was cut short shows.
+		length, errno := rawRead(fd, b.space[at-headerLen:at+maxFrameLen+1])
+		length -= headerLen
+		switch {
+		case errno == unix.EINVAL:
 			q.port.malformed.Add(1)
-			continue
-		case unix.EBADFD:
-			if n == 0 {
-				return 0, 0, ErrGone
-			}
+		case errno == unix.EBADFD:
+			return false, ErrGone
+		case errno != 0:
+			return true, nil
+		case length > maxFrameLen:
+			q.port.oversize.Add(1)
 		default:
-			q.drained = true
-		}
-		break
-	}
-	return n, roundUp(end), nil
-}
-
-// slots is the arguments of recvmmsg.
-type slots struct {
-	batch     int // how many frames of the sizes last seen fit readBudget
-	messages  [maxSlots]message
-	iovecs    [maxSlots]unix.Iovec
-	auxiliary [maxSlots]auxiliary
-}
-
-func newSlots() *slots {
-	s := &slots{batch: maxSlots}
-	for i := range s.messages {
-		s.messages[i].Iov = &s.iovecs[i]
-		s.messages[i].SetIovlen(1)
-	}
-	return s
-}
-
-func slotAt(i int) int { return i*MinSpace + cacheLine }
-
-func (q *Queue) readSocket(space []byte, into []offload.Packet) (n, used int) {
-	s := q.slots
-	messages := s.messages[:min(s.batch, len(into), len(space)/MinSpace)]
-	if len(messages) == 0 {
-		return 0, 0
-	}
-	for i := range messages {
-		s.iovecs[i] = iovec(window(space, slotAt(i), offload.HeaderLen))
-		messages[i].expect(&s.auxiliary[i])
-	}
-	got := q.receive(messages)
-	if got == 0 {
-		return 0, 0
-	}
-
-	total := 0
-	for i := range got {
-		p, length := &into[n], int(messages[i].length)-offload.HeaderLen
-		total += int(messages[i].length)
-		if !q.accept(p, space, slotAt(i), length) {
-			continue
-		}
-		a := &s.auxiliary[i]
-		if a.Status&unix.TP_STATUS_VLAN_VALID != 0 {
-			p.PushTag(eth.Type(a.Vlan_tpid), a.Vlan_tci)
-		}
-		n, used = n+1, roundUp(slotAt(i)+length)
-	}
-	// Ask for at least two: only a batch that comes back short shows that the queue is empty.
-	s.batch = min(max(readBudget*got/total, 2), maxSlots)
-	return n, used
-}
-
-// receive calls recvmmsg, and again after an error. The socket reports each error
-// once, and polls as ready until that error has been read.
-func (q *Queue) receive(messages []message) int {
-	for range maxSlots {
-		got, errno := rawBatch(unix.SYS_RECVMMSG, q.fd, messages)
-		switch errno {
-		case unix.EINVAL:
-			q.port.malformed.Add(1)
-		case unix.ENETDOWN:
-		default:
-			q.drained = got < len(messages)
-			return got
+			*b.add(length) = packetAt(b.space, at, length, headerLen != 0)
+			b.take(at + length)
 		}
 	}
-	return 0
+	return false, nil
 }

@@ -159,7 +159,7 @@ func (r *reader) read(t testing.TB, q *Queue) (frames []eth.Frame, verified []of
 			r.large++
 		}
 		for s.More() {
-			var head [offload.MaxHead]byte
+			var head [eth.MaxFrameLen]byte
 			n, payload, v := s.Next(head[:])
 			frames, verified = append(frames, slices.Concat(head[:n], payload)), append(verified, v)
 		}

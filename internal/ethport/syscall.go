@@ -1,6 +1,7 @@
 package ethport
 
 import (
+	"sync"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -32,6 +33,15 @@ func rawBatch(call uintptr, fd int, m []message) (int, unix.Errno) {
 		return 0, errno
 	}
 	return int(n), 0
+}
+
+// rawEpoll returns how many events there are now.
+func rawEpoll(fd int, events []unix.EpollEvent) int {
+	n, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(fd), uintptr(unsafe.Pointer(&events[0])), uintptr(len(events)), 0, 0, 0)
+	if errno != 0 {
+		return 0
+	}
+	return int(n)
 }
 
 // auxiliary is the one control message of a packet socket.
@@ -69,8 +79,17 @@ func setSpeed(name string, mbps uint32) error {
 	})
 }
 
-// ethtool gets or sets the link settings of the named interface.
-func ethtool(name string, command *ethtoolCommand) error {
+// ethtoolValue is struct ethtool_value.
+type ethtoolValue struct{ command, data uint32 }
+
+// isGROOff reports whether the named interface is known to have generic receive offload off.
+func isGROOff(name string) bool {
+	gro := ethtoolValue{command: unix.ETHTOOL_GGRO}
+	return ethtool(name, &gro) == nil && gro.data == 0
+}
+
+// ethtool gets or sets a setting of the named interface.
+func ethtool[C ethtoolCommand | ethtoolValue](name string, command *C) error {
 	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.NETLINK_ROUTE)
 	if err != nil {
 		return err
@@ -79,7 +98,7 @@ func ethtool(name string, command *ethtoolCommand) error {
 
 	request := struct {
 		name [unix.IFNAMSIZ]byte
-		data *ethtoolCommand
+		data *C
 		_    [16]byte
 	}{data: command}
 	copy(request.name[:], name)
@@ -94,4 +113,14 @@ func closeAll(fds ...int) {
 	for _, fd := range fds {
 		_ = unix.Close(fd)
 	}
+}
+
+// closeTogether is closeAll for descriptors that each make the kernel wait for an RCU grace
+// period, as packet sockets do. Closed at once, they share one.
+func closeTogether(fds []int) {
+	var closing sync.WaitGroup
+	for _, fd := range fds {
+		closing.Go(func() { closeAll(fd) })
+	}
+	closing.Wait()
 }

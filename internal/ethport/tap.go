@@ -16,12 +16,13 @@ import (
 // was set on it must be set again.
 type TAP struct {
 	device
-	wanted    int // queues
-	persist   bool
-	found     mark // as it was when the TAP was attached
-	isNew     bool // it was made by this process
-	chosenMAC eth.MAC
-	txDropped uint64 // when last collected
+	wanted      int // queues
+	descriptors int // that they read
+	persist     bool
+	found       mark // as it was when the TAP was attached
+	isNew       bool // it was made by this process
+	chosenMAC   eth.MAC
+	txDropped   uint64 // when last collected
 }
 
 var _ Port = (*TAP)(nil)
@@ -31,6 +32,7 @@ var _ Port = (*TAP)(nil)
 // allow only one queue. Either way it is up, has no carrier, and reports 10 Gb/s.
 func OpenTAP(name string, cfg Config) (*TAP, error) {
 	t, f := &TAP{wanted: max(cfg.Queues, 1), persist: cfg.Persist}, plainTAP
+	t.descriptors = descriptorsFor(t.wanted)
 	if cfg.Offload {
 		f = offloadTAP
 	}
@@ -157,6 +159,7 @@ func (t *TAP) inspect() (link Link, needsPolling bool, err error) {
 	err = t.withLink(func(l netlink.Link) error {
 		link = describe(l, unix.IFF_UP)
 		t.countDrops(l)
+		t.shared.merging.groOff.Store(isGROOff(link.Name))
 		return nil
 	})
 	if errors.Is(err, ErrOutOfReach) {

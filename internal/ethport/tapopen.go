@@ -39,10 +39,10 @@ func (t *TAP) attach() error {
 		t.found, t.chosenMAC, t.txDropped = markOf(existing), chosenMAC(existing), txDropped(existing)
 	}
 	if !kind.multiQueue {
-		if len(t.queues) > 1 {
+		if len(t.fds) > 1 {
 			return errors.New("it now has one queue; make it with multi_queue, or restart")
 		}
-		t.wanted = 1
+		t.wanted, t.descriptors = 1, 1
 	}
 
 	fds, err := t.openQueues(kind)
@@ -53,7 +53,7 @@ func (t *TAP) attach() error {
 		closeAll(fds...)
 		return explain(err)
 	}
-	return t.install(fds, t.wanted)
+	return t.install(fds, t.descriptors, t.wanted)
 }
 
 // adoptable returns the idle persistent TAP of that name, or nil if the name is free.
@@ -102,7 +102,7 @@ func chosenMAC(l netlink.Link) eth.MAC {
 // several queues one more, the last, does all the writing. That one is opened
 // first, since its frames keep its index and 0 is always a valid one.
 func (t *TAP) openQueues(kind tapKind) (fds []int, err error) {
-	open, count := openPlain, t.wanted
+	open, count := openPlain, t.descriptors
 	if t.shared.framing == offloadTAP {
 		open = openWithOffloads
 	}

@@ -16,8 +16,8 @@ const socketBuffer = 8 << 20
 // Uplink is packet sockets on an existing interface, which it holds promiscuous.
 type Uplink struct {
 	device
-	sockets int
-	lro     lroSuspension
+	wanted int // queues
+	lro    lroSuspension
 }
 
 var _ Port = (*Uplink)(nil)
@@ -28,7 +28,7 @@ type notYetError struct{ error }
 // OpenUplink opens the named Ethernet interface. If that is absent, or down on a kernel
 // that then refuses several queues, the port starts as gone, and Reopen says why.
 func OpenUplink(name string, cfg Config) (*Uplink, error) {
-	u := &Uplink{sockets: max(cfg.Queues, 1)}
+	u := &Uplink{wanted: max(cfg.Queues, 1)}
 	if err := u.open(u, name, packetSocket, cfg.Warn); err != nil {
 		return nil, fmt.Errorf("open uplink %q: %w", name, err)
 	}
@@ -46,7 +46,7 @@ func (u *Uplink) attach() error {
 	if err != nil {
 		return err
 	}
-	return u.install(fds, len(fds))
+	return u.install(fds, len(fds), u.wanted)
 }
 
 func (u *Uplink) attachInterface() error {
@@ -67,11 +67,11 @@ func (u *Uplink) attachInterface() error {
 		closeAll(fds...)
 		return err
 	}
-	return u.install(fds, len(fds))
+	return u.install(fds, len(fds), u.wanted)
 }
 
 func (u *Uplink) makeSockets() (fds []int, err error) {
-	for range u.sockets {
+	for range descriptorsFor(u.wanted) {
 		fd, err := unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
 		if err != nil {
 			closeAll(fds...)
@@ -98,13 +98,11 @@ func (u *Uplink) start(fds []int, index int) error {
 			return err
 		}
 	}
-	if len(fds) > 1 {
-		switch err := fanOut(fds); {
-		case errors.Is(err, unix.EINVAL):
-			return notYetError{fmt.Errorf("this kernel spreads only an interface that is up over %d queues; run ip link set %s up", len(fds), u.name)}
-		case err != nil:
-			return fmt.Errorf("spread it over %d queues: %w; use one queue", len(fds), err)
-		}
+	switch err := fanOut(fds); {
+	case errors.Is(err, unix.EINVAL):
+		return notYetError{fmt.Errorf("this kernel spreads flows over queues only on an interface that is up; run ip link set %s up", u.name)}
+	case err != nil:
+		return fmt.Errorf("spread its flows over %d queues: %w", len(fds), err)
 	}
 	for _, fd := range fds {
 		if err := setFilter(fd, incomingOnly()...); err != nil {

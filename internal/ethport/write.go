@@ -77,19 +77,59 @@ func (m *message) gather(iovecs []unix.Iovec, parts ...[]byte) []unix.Iovec {
 	return iovecs[len(parts):]
 }
 
+// WriteLarge is WriteWhile for a large frame, which lies in pieces. It changes the frame's
+// headers. If the device may not get the frame whole, it gets the segments.
+func (q *Queue) WriteLarge(l *offload.Large, pieces [][]byte, fresh func() bool) (lost Lost) {
+	segments, _ := l.Segments()
+	if !fresh() {
+		return Lost{Stale: segments}
+	}
+	t := transportFor(l.GSO)
+	whole := q.merger != nil && q.port.merging.allows(t) && l.Fits(eth.MTU(q.port.mtu.Load()))
+	if whole {
+		l.Prepare(pieces[0]).Encode(q.header[:])
+		m := &q.messages[0]
+		m.gather(q.iovecs[1:], pieces...)
+		q.iovecs[0], m.Iov = iovec(q.header[:]), &q.iovecs[0]
+		m.SetIovlen(1 + len(pieces))
+		if _, errno := q.send(q.messages[:1]); errno != unix.EINVAL {
+			q.port.merging.tookOne(t)
+			lost.add(errno, segments)
+			return lost
+		}
+	}
+	for q.unpacker.Reset(l, pieces); q.unpacker.More(); {
+		frame, _ := q.unpacker.Next()
+		lost.add(q.writeOne(frame, q.messages), 1)
+	}
+	if whole && lost == (Lost{}) {
+		q.port.merging.refused(t)
+	}
+	return lost
+}
+
 var noOffloads [offload.HeaderLen]byte
+
+// writeOne writes a frame as it is. With offloads it uses the first of messages, and the
+// first two iovecs.
+func (q *Queue) writeOne(f eth.Frame, messages []message) unix.Errno {
+	if q.merger == nil {
+		return rawWrite(q.writeFD, f)
+	}
+	messages[0].gather(q.iovecs, noOffloads[:], f)
+	_, errno := q.send(messages[:1])
+	return errno
+}
 
 // writeSingly writes the frames of a merged write that was refused. It reuses
 // that write's message, and the two iovecs of the batch that were spent first.
 func (q *Queue) writeSingly(w offload.Write, spent []message, lost *Lost) {
 	before := *lost
 	for _, f := range w.Frames {
-		spent[0].gather(q.iovecs, noOffloads[:], f)
-		_, errno := q.send(spent)
-		lost.add(errno, 1)
+		lost.add(q.writeOne(f, spent), 1)
 	}
 	if *lost == before {
-		q.port.merging.refused(w)
+		q.port.merging.refused(transportOf(w))
 	}
 }
 

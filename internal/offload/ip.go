@@ -84,12 +84,15 @@ type ipLayer struct {
 }
 
 // parseFrame finds the packet behind the tags of f, which has a whole header.
-func (l *ipLayer) parseFrame(f eth.Frame) bool {
-	t, at := f.Payload()
-	return (t == eth.TypeIPv4 || t == eth.TypeIPv6) && l.parse(f, at) && l.v6 == (t == eth.TypeIPv6)
+func (l *ipLayer) parseFrame(f eth.Frame) bool { return l.parseHead(f, len(f)) }
+
+// parseHead is parseFrame for the first bytes of a frame, which must hold all IP headers.
+func (l *ipLayer) parseHead(head eth.Frame, frameLen int) bool {
+	t, at := head.Payload()
+	return (t == eth.TypeIPv4 || t == eth.TypeIPv6) && l.parse(head, at) && l.end <= frameLen && l.v6 == (t == eth.TypeIPv6)
 }
 
-// parse reports whether a whole packet starts at f[at:].
+// parse reports whether whole IP headers start at f[at:]. The packet may end beyond f.
 func (l *ipLayer) parse(f []byte, at int) bool {
 	if len(f)-at < ipv4Len {
 		return false
@@ -101,7 +104,7 @@ func (l *ipLayer) parse(f []byte, at int) bool {
 	h := f[at:]
 	l.payload, l.end = at+int(h[0]&0xF)*4, at+int(get16(h, ipv4LengthAt))
 	l.dst, l.proto = at+ipv4DstAt, protocol(h[ipv4ProtocolAt])
-	if h[0]>>4 != 4 || l.payload < at+ipv4Len || l.payload > l.end || l.end > len(f) {
+	if h[0]>>4 != 4 || l.payload < at+ipv4Len || l.payload > min(l.end, len(f)) {
 		return false
 	}
 	return get16(h, ipv4FragmentAt)&ipv4FragmentMask == 0 && (l.payload == at+ipv4Len || l.parseOptions(f))
@@ -132,11 +135,11 @@ func (l *ipLayer) parseIPv6(f []byte) bool {
 	l.payload = l.start + ipv6Len
 	l.end = l.payload + int(get16(h, ipv6LengthAt))
 	l.dst, l.proto = l.start+ipv6DstAt, protocol(h[ipv6ProtocolAt])
-	if l.end > len(f) {
+	if l.payload > len(f) {
 		return false
 	}
 	for l.proto == protoHopByHop || l.proto == protoRouting || l.proto == protoDestOptions {
-		ext := f[l.payload:l.end]
+		ext := f[l.payload:min(l.end, len(f))]
 		if len(ext) < 8 {
 			return false
 		}
@@ -172,7 +175,7 @@ func (l *ipLayer) pseudo(f []byte) partial {
 // transportLen returns the length of the TCP or UDP header, or 0 if there is no
 // whole one.
 func (l *ipLayer) transportLen(f []byte) int {
-	switch h := f[l.payload:l.end]; {
+	switch h := f[l.payload:min(l.end, len(f))]; {
 	case l.proto == protoUDP && len(h) >= udpLen:
 		return udpLen
 	case l.proto == protoTCP && len(h) >= tcpLen:

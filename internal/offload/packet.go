@@ -1,7 +1,7 @@
 // Package offload does in software what a network adapter does for the kernel:
 // it finishes checksums, splits 64 KiB frames into segments, and merges
-// segments back into such frames. It does no I/O, copies no payload, and trusts
-// neither a frame nor its metadata.
+// segments back into such frames. It does no I/O, and trusts neither a frame nor
+// its metadata. Only a Cutter and an Unpacker copy payloads.
 package offload
 
 import (
@@ -10,12 +10,8 @@ import (
 	"eoib/eth"
 )
 
-const (
-	// HeaderLen is the length of an encoded Header.
-	HeaderLen = 10
-	// MaxHead is the length of the longest header block of a segment.
-	MaxHead = 248
-)
+// HeaderLen is the length of an encoded Header.
+const HeaderLen = 10
 
 // Flags says what state a frame's checksum is in.
 type Flags uint8

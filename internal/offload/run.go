@@ -162,23 +162,15 @@ func (r *run) appendHead(b []byte) []byte {
 	ip, at := &r.ip, len(b)
 	b = append(append(b, make([]byte, HeaderLen)...), r.first[:r.headLen]...)
 	head := b[at+HeaderLen:]
-	ip.stamp(head, r.length, 0)
 
-	t, length, gso := head[ip.payload:], r.length-ip.payload, GSOUDP
+	gso := GSOUDP
 	if ip.proto == protoTCP {
-		put16(t, tcpFlagsAt, get16(t, tcpFlagsAt)|r.last)
+		put16(head, ip.payload+tcpFlagsAt, get16(head, ip.payload+tcpFlagsAt)|r.last)
 		gso = GSOTCPv4
 		if ip.v6 {
 			gso = GSOTCPv6
 		}
-	} else {
-		put16(t, udpLengthAt, uint16(length))
 	}
-	checksumAt, _ := ip.transport()
-	put16(t, checksumAt, (ip.pseudo(head) + partial(length)).fold())
-	Header{
-		Flags: NeedsChecksum, GSO: gso, HeadLen: uint16(r.headLen), SegmentSize: uint16(r.size),
-		ChecksumStart: uint16(ip.payload), ChecksumOffset: uint16(checksumAt),
-	}.Encode(b[at:])
+	ip.stampLarge(head, r.length, r.headLen, Segmentation{gso, uint16(r.size)}).Encode(b[at:])
 	return b
 }

@@ -69,7 +69,7 @@ func (s *Splitter) plan(f eth.Frame, h Header) error {
 	checksumAt, good := ip.transport()
 	headLen := ip.payload + ip.transportLen(f)
 	if !h.GSO.describes(&ip.ipLayer) || hasOffsets && int(h.ChecksumOffset) != checksumAt ||
-		headLen == ip.payload || headLen > MaxHead || headLen == len(f) {
+		headLen == ip.payload || headLen > eth.MaxFrameLen || headLen == len(f) {
 		return ErrMalformed
 	}
 
@@ -106,11 +106,14 @@ func (g GSO) describes(ip *ipLayer) bool {
 // Longest returns the length of the longest frame of the packet.
 func (s *Splitter) Longest() int { return s.headLen + s.size }
 
+// HeadLen returns how many bytes Next writes to its head.
+func (s *Splitter) HeadLen() int { return s.headLen }
+
 // More reports whether Next may be called.
 func (s *Splitter) More() bool { return s.next < len(s.frame) }
 
 // Next yields a frame in two parts: n bytes that it writes to head, which has
-// room for MaxHead, and a slice of the packet. A frame that needs no splitting
+// room for HeadLen, and a slice of the packet. A frame that needs no splitting
 // is all payload.
 func (s *Splitter) Next(head []byte) (n int, payload []byte, v Verified) {
 	payload = s.frame[s.next:min(s.next+s.size, len(s.frame))]

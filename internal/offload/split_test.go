@@ -19,7 +19,7 @@ func split(t rapid.TB, p Packet) (frames []eth.Frame, v Verified, err error) {
 	err = s.Reset(&p)
 	longest := 0
 	for s.More() {
-		var head [MaxHead]byte
+		var head [eth.MaxFrameLen]byte
 		n, payload, verified := s.Next(head[:])
 		frames, v, longest = append(frames, slices.Concat(head[:n], payload)), verified, max(longest, n+len(payload))
 	}
@@ -133,7 +133,7 @@ func TestMalformed(t *testing.T) {
 		"not IP":              func(p *Packet) { p.Frame()[13] = 6 },
 		"checksum beyond end": func(p *Packet) { p.Header.GSO, p.Header.ChecksumStart = GSONone, 60000 },
 		"checksum over MACs":  func(p *Packet) { p.Header.GSO, p.Header.ChecksumStart, p.Header.ChecksumOffset = GSONone, 0, 6 },
-		"headers too long":    func(p *Packet) { *p = flow{Tags: 50}.packet(noise(3000), 1000) },
+		"headers too long":    func(p *Packet) { *p = flow{Tags: eth.MaxFrameLen / eth.TagLen}.packet(noise(3000), 1000) },
 	} {
 		p := flow{}.packet(noise(3000), 1000)
 		spoil(&p)
@@ -179,7 +179,7 @@ func splitAll(s *Splitter, p Packet, head []byte) (last []byte) {
 
 func TestSplitNeitherAllocatesNorCopies(t *testing.T) {
 	var s Splitter
-	head := make([]byte, MaxHead)
+	head := make([]byte, eth.MaxFrameLen)
 	for _, p := range []Packet{flow{}.packet(noise(9000), 1448), flow{Wrap: inVXLAN}.packet(noise(9000), 1398), flow{}.packet(noise(99), 0)} {
 		var last []byte
 		if n := testing.AllocsPerRun(10, func() { last = splitAll(&s, p, head) }); n != 0 {
@@ -195,7 +195,7 @@ func BenchmarkSplit(b *testing.B) {
 	for name, f := range map[string]flow{"tcp4": {}, "tcp6": {V6: true}, "vxlan": {Wrap: inVXLAN, OuterChecksum: true}} {
 		b.Run(name, func(b *testing.B) {
 			var s Splitter
-			p, head := f.packet(noise(45*1448), 1448), make([]byte, MaxHead)
+			p, head := f.packet(noise(45*1448), 1448), make([]byte, eth.MaxFrameLen)
 			b.SetBytes(45 * 1448)
 			for b.Loop() {
 				splitAll(&s, p, head)

@@ -1,5 +1,7 @@
 package offload
 
+import "eoib/eth"
+
 // tunnel is the outer headers of a large frame that carries another IP packet.
 // The virtio header says nothing of them, except that its checksum starts
 // further in than their transport header.
@@ -13,7 +15,7 @@ type tunnel struct {
 // payload starts at transportAt.
 func (t *tunnel) parse(f []byte, ip *ipLayer, transportAt int) bool {
 	t.ipLayer, t.checksumAt, t.seed = *ip, 0, 0
-	if transportAt > min(len(f), MaxHead) || transportAt < t.payload+ipv4Len {
+	if transportAt > min(len(f), eth.MaxFrameLen) || transportAt < t.payload+ipv4Len {
 		return false
 	}
 	first, last := t.payload, transportAt-ipv4Len

@@ -60,7 +60,7 @@ func (t *Table) ToDefault(queue int, priority eth.Priority) ib.Dest {
 func (t *Table) dest(to *target, queue int, handle ib.Handle) ib.Dest {
 	e := &to.endpoint
 	farQueue := (t.spread + uint32(queue)) % uint32(e.Queues)
-	return ib.Dest{Handle: handle, QPN: e.Data[farQueue], Tag: e.Tag}
+	return ib.Dest{Handle: handle, QPN: e.Data[farQueue], Tag: e.Tag, Large: e.Large}
 }
 
 // ToGroup returns the destination of multicast. origin is the tag of the endpoint at

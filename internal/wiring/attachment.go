@@ -82,7 +82,7 @@ func (a *Attachment) openQueuePairs() error {
 	}
 	queues := len(a.iface.config.Ethernet.Queues())
 	tag := ib.Tag(a.Rand.Uint32N(1<<32-1) + 1) // 0 is what a datagram without one shows
-	e := mactable.Endpoint{Tag: tag, Control: a.ControlQPN(0), Queues: uint8(queues)}
+	e := mactable.Endpoint{Tag: tag, Control: a.ControlQPN(0), Queues: uint8(queues), Large: a.iface.config.Offload}
 	for i := range queues {
 		qp, err := a.openQP(dataQPConfig(queues))
 		if err != nil {

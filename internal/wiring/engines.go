@@ -16,7 +16,7 @@ import (
 // dataQPConfig lets 4,096 datagrams wait for the engines together. That is 5 ms of
 // 10GbE, which rides out a time slice given to another process.
 func dataQPConfig(queues int) fabric.QPConfig {
-	return fabric.QPConfig{QKey: ctrlproto.DataQKey, Memory: dataplane.Memory, SendDepth: dataplane.SendDepth, RecvDepth: max(4096/queues, 1024)}
+	return fabric.QPConfig{QKey: ctrlproto.DataQKey, Memory: dataplane.Memory, SendDepth: dataplane.SendDepth, RecvDepth: max(4096/queues, 1024), Lend: true}
 }
 
 // newThreads pairs each Ethernet queue with a data QP.
@@ -26,6 +26,7 @@ func (a *Attachment) newThreads(role Role) (*dataplane.Threads, error) {
 	for n, queue := range i.config.Ethernet.Queues() {
 		engines = append(engines, dataplane.Config{
 			QP: a.dataPairs[n], Ethernet: countedQueue{queue, &i.drops, &i.linkUp}, ReadSpace: ethport.MinSpace,
+			RecvDepth: dataQPConfig(len(a.dataPairs)).RecvDepth, SendLarge: i.config.Offload,
 			Policy: role.Policy(n), Clock: i.Now, BusyPoll: time.Duration(i.config.BusyPoll), Drops: &i.drops, Traffic: &i.traffic,
 		})
 	}
@@ -40,7 +41,14 @@ type countedQueue struct {
 }
 
 func (q countedQueue) Write(frames []eth.Frame, verified []offload.Verified, fresh func() bool) {
-	lost := q.WriteWhile(frames, verified, fresh)
+	q.count(q.WriteWhile(frames, verified, fresh))
+}
+
+func (q countedQueue) WriteLarge(l *offload.Large, pieces [][]byte, fresh func() bool) {
+	q.count(q.Queue.WriteLarge(l, pieces, fresh))
+}
+
+func (q countedQueue) count(lost ethport.Lost) {
 	if lost.Full > 0 && !q.linkUp.Load() { // an interface without carrier also says that it has no room
 		lost.Down, lost.Full = lost.Down+lost.Full, 0
 	}

@@ -1,6 +1,6 @@
--- Wireshark dissector for the control protocol of eoibgw and eoibhost. Wireshark
--- decodes the data datagrams by itself. Copy this file into a folder for Lua
--- plugins, or run: tshark -X lua_script:eoib.lua -r FILE
+-- Wireshark dissectors for the control protocol and the large frames of eoibgw and eoibhost.
+-- Wireshark decodes ordinary data datagrams by itself. Copy this file into a folder for Lua plugins,
+-- or run: tshark -X lua_script:eoib.lua -r FILE
 
 local proto = Proto("eoibctl", "EoIB control")
 
@@ -91,7 +91,7 @@ local names = all(text("host"), text("vnic"))
 local key = all(number("vlan", 2), mac)
 local ticket = all(id, nonce)
 local endpoint = record("Endpoint", all(
-	flags("global", "limited"), number("lid", 2), fixed(define(ProtoField.ipv6, "gid"), 16), number("tag", 4, base.HEX),
+	flags("global", "limited", "takes_large_frames"), number("lid", 2), fixed(define(ProtoField.ipv6, "gid"), 16), number("tag", 4, base.HEX),
 	number("control_qpn", 3), list(number("data_qpn", 3), 1)))
 local member = all(id, mac, endpoint, names, list(all(number("first_vlan", 2), number("last_vlan", 2))), optional(flags("accepts_peers")))
 local gateway_id = number("gateway_id", 8, base.HEX)
@@ -186,5 +186,39 @@ proto:register_heuristic("infiniband.payload", function(tvb, pinfo, root)
 		return false
 	end
 	proto.dissector:call(tvb, pinfo, root)
+	return true
+end)
+
+-- A large frame's first datagram has its headers, so each datagram is shown by itself.
+local large = Proto("eoiblarge", "EoIB large frame")
+local KINDS = { [1] = "TCP over IPv4", [4] = "TCP over IPv6", [5] = "UDP" }
+local part = {
+	more = ProtoField.bool("eoiblarge.more", "More datagrams", 8, nil, 0x80),
+	index = ProtoField.uint8("eoiblarge.index", "Index", base.DEC, nil, 0x7f),
+	id = ProtoField.uint16("eoiblarge.id", "Id"),
+	ecn = ProtoField.bool("eoiblarge.ecn", "CWR is for the first segment alone", 8, nil, 0x80),
+	kind = ProtoField.uint8("eoiblarge.kind", "Kind", base.DEC, KINDS, 0x7f),
+	size = ProtoField.uint16("eoiblarge.segment_size", "Segment size"),
+}
+large.fields = { part.more, part.index, part.id, part.ecn, part.kind, part.size }
+
+large:register_heuristic("infiniband.payload", function(tvb, pinfo, root)
+	if tvb:len() <= 4 or tvb(0, 1):uint() ~= 0xd0 then return false end
+	local index = tvb(1, 1):bitfield(1, 7)
+	if index == 0 and tvb:len() <= 8 then return false end
+	local tree = root:add(large, tvb(0, index == 0 and 8 or 4))
+	tree:add(part.more, tvb(1, 1))
+	tree:add(part.index, tvb(1, 1))
+	tree:add(part.id, tvb(2, 2))
+	pinfo.cols.protocol = "EoIB large"
+	if index > 0 then
+		pinfo.cols.info = ("Large frame %d, datagram %d"):format(tvb(2, 2):uint(), index)
+		Dissector.get("data"):call(tvb(4):tvb(), pinfo, root)
+		return true
+	end
+	tree:add(part.ecn, tvb(4, 1))
+	tree:add(part.kind, tvb(4, 1))
+	tree:add(part.size, tvb(6, 2))
+	Dissector.get("eth_withoutfcs"):call(tvb(8):tvb(), pinfo, root)
 	return true
 end)

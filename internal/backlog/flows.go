@@ -1,0 +1,77 @@
+package backlog
+
+const (
+	flowBits = 10
+	// quantum is what a flow may spend in one turn: enough for its segments to be merged
+	// into a frame of full size.
+	quantum = 64 << 10
+	// MinCost is what a short frame counts as, in bytes. Its system call costs more than its copy.
+	MinCost = 512
+)
+
+// flow is the frames with one hash, in the order of their arrival.
+type flow struct {
+	head, tail *Datagram
+	credit     int32
+	listed     bool
+	next       *flow
+}
+
+type flowList struct{ head, tail *flow }
+
+func (l *flowList) push(f *flow) {
+	f.next = nil
+	if l.head == nil {
+		l.head = f
+	} else {
+		l.tail.next = f
+	}
+	l.tail = f
+}
+
+// flowQueues is deficit round robin in which a flow that was empty goes first, as in RFC 8290.
+type flowQueues struct {
+	flows       [1 << flowBits]flow
+	fresh, busy flowList
+	frames      int
+}
+
+func (q *flowQueues) push(d *Datagram) {
+	f := &q.flows[d.flow]
+	if f.head == nil {
+		f.head = d
+	} else {
+		f.tail.nextFrame = d
+	}
+	f.tail = d
+	q.frames++
+	if !f.listed {
+		f.listed, f.credit = true, quantum
+		q.fresh.push(f)
+	}
+}
+
+func (q *flowQueues) pop() *Datagram {
+	for {
+		list := &q.fresh
+		if list.head == nil {
+			list = &q.busy
+		}
+		f := list.head
+		if d := f.head; d != nil && f.credit > 0 {
+			f.head, f.credit = d.nextFrame, f.credit-d.cost
+			q.frames--
+			return d
+		}
+		list.head = f.next
+		switch {
+		case f.credit <= 0:
+			f.credit += quantum
+			q.busy.push(f)
+		case list == &q.fresh && q.busy.head != nil:
+			q.busy.push(f) // or flows that keep running empty could starve the busy ones
+		default:
+			f.listed = false
+		}
+	}
+}

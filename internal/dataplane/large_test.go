@@ -1,0 +1,205 @@
+package dataplane
+
+import (
+	"bytes"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"eoib/eth"
+	"eoib/ib"
+	"eoib/internal/drop"
+	"eoib/internal/offload"
+)
+
+var usualLimits = Limits{MTU: eth.DefaultMTU, FabricMTU: ib.MTU2048}
+
+// datagramsOf returns what an engine sends for the packets.
+func datagramsOf(large bool, packets ...offload.Packet) (datagrams []ib.Received) {
+	r := newRig(usualLimits, false)
+	r.SendLarge, r.ethernet.waiting = large, packets
+	for r.limits = usualLimits; !r.ethernet.Drained() || r.pending(); r.qp.taken = 0 {
+		r.transmit()
+		r.reap()
+		for _, d := range r.qp.arrived {
+			datagrams = append(datagrams, ib.Received{Payload: slices.Clone(d.Payload)})
+		}
+		r.qp.arrived = nil
+	}
+	return datagrams
+}
+
+// framesOf returns what an engine writes for the datagrams.
+func framesOf(datagrams []ib.Received) []eth.Frame {
+	r := newRig(usualLimits, true)
+	r.qp.arrived = datagrams
+	r.forward(nil)
+	return r.ethernet.written
+}
+
+func sameFrames(a, b []eth.Frame) bool {
+	return slices.EqualFunc(a, b, func(a, b eth.Frame) bool { return bytes.Equal(a, b) })
+}
+
+func randomPacket(t testing.TB, seed uint8, length int) offload.Packet {
+	payload := make([]byte, length)
+	_, _ = rand.NewChaCha8([32]byte{seed}).Read(payload)
+	return tcpPacket(t, payload, 1460)
+}
+
+func TestBothPathsGiveTheSameFramesAndCounts(t *testing.T) {
+	var rigs [2]rig
+	for i := range rigs {
+		rigs[i] = newRig(usualLimits, true)
+		rigs[i].SendLarge = i == 1
+		rigs[i].forward([]offload.Packet{randomPacket(t, 1, 60000), randomPacket(t, 2, 100), randomPacket(t, 3, 1461)})
+	}
+	ordinary, large := rigs[0], rigs[1]
+	if !sameFrames(ordinary.ethernet.written, large.ethernet.written) || large.ethernet.large != 2 {
+		t.Errorf("%d frames came the ordinary way, and %d in %d large ones", len(ordinary.ethernet.written), len(large.ethernet.written), large.ethernet.large)
+	}
+	counts := func(r rig) [4]uint64 {
+		return [...]uint64{r.Traffic.ToFabricFrames.Load(), r.Traffic.ToFabricBytes.Load(), r.Traffic.FromFabricFrames.Load(), r.Traffic.FromFabricBytes.Load()}
+	}
+	if counts(ordinary) != counts(large) || counts(large)[0] != 45 {
+		t.Errorf("counted %v the ordinary way, and %v with large frames", counts(ordinary), counts(large))
+	}
+}
+
+func TestADamagedLargeFrameIsLostAloneAndWhole(t *testing.T) {
+	want := framesOf(datagramsOf(false, randomPacket(t, 2, 9000)))
+	for name, damage := range map[string]func([]ib.Received) []ib.Received{
+		"first lost":  func(d []ib.Received) []ib.Received { return d[1:] },
+		"middle lost": func(d []ib.Received) []ib.Received { return slices.Delete(d, 2, 3) },
+		"last lost":   func(d []ib.Received) []ib.Received { return slices.Delete(d, 4, 5) },
+		"swapped":     func(d []ib.Received) []ib.Received { d[1], d[2] = d[2], d[1]; return d },
+		"twice":       func(d []ib.Received) []ib.Received { return slices.Insert(d, 1, d[1]) },
+		"cut short":   func(d []ib.Received) []ib.Received { d[2].Payload = d[2].Payload[:100]; return d },
+	} {
+		r := newRig(usualLimits, true)
+		r.qp.arrived = damage(datagramsOf(true, randomPacket(t, 1, 9000), randomPacket(t, 2, 9000)))
+		r.forward(nil)
+		counts := r.Drops.Counts()
+		if !sameFrames(r.ethernet.written, want) || counts[drop.Reassembly]+counts[drop.BadOffload] == 0 || r.qp.lent != 0 {
+			t.Errorf("%s: %d frames came, %d buffers are held, and the drops are %v", name, len(r.ethernet.written), r.qp.lent, counts)
+		}
+	}
+}
+
+func TestALargeFrameKeepsToTheReceiversMTU(t *testing.T) {
+	r := newRig(Limits{MTU: 1499, FabricMTU: ib.MTU2048}, true)
+	r.qp.arrived = datagramsOf(true, randomPacket(t, 1, 3*1460))
+	r.forward(nil)
+	if n := r.Drops.Counts()[drop.Oversize]; n != 3 || len(r.ethernet.written) != 0 {
+		t.Errorf("%d frames were written, and %d counted as oversize", len(r.ethernet.written), n)
+	}
+}
+
+// relayPolicy relays frames while it has tokens.
+type relayPolicy struct {
+	openPolicy
+	to     ib.Dest
+	tokens *int
+}
+
+func (p relayPolicy) FromFabric(*ib.Received, eth.Frame) (Verdict, drop.Reason) {
+	if *p.tokens == 0 {
+		return Verdict{}, drop.Storm
+	}
+	*p.tokens--
+	return Verdict{Relay: p.to}, drop.None
+}
+
+func TestARelayPassesALargeFrameOnAsItsReceiverCanTakeIt(t *testing.T) {
+	const segments = 7
+	want := framesOf(datagramsOf(false, randomPacket(t, 1, 9000)))
+	for name, c := range map[string]struct {
+		to                ib.Dest
+		tokens, datagrams int
+	}{
+		"whole":              {ib.Dest{Large: true}, 1, 5},
+		"split":              {ib.Dest{}, 1, segments},
+		"flooded":            {ib.Dest{QPN: ib.MulticastQPN}, segments, segments},
+		"beyond flood limit": {ib.Dest{QPN: ib.MulticastQPN}, segments - 1, 0},
+	} {
+		r := newRig(usualLimits, true)
+		c.to.Handle = anyHandle{}
+		r.SendLarge, r.Policy = true, relayPolicy{openPolicy{usualLimits}, c.to, &c.tokens}
+		r.qp.arrived = datagramsOf(true, randomPacket(t, 1, 9000))
+		r.Turn(0)
+		r.qp.Reap()
+		sent := r.qp.arrived
+		if storm := r.Drops.Counts()[drop.Storm]; len(sent) != c.datagrams || (storm == segments) != (c.datagrams == 0) {
+			t.Errorf("%s: %d datagrams, want %d; %d frames count as a storm", name, len(sent), c.datagrams, storm)
+		}
+		if c.datagrams > 0 && (!sameFrames(framesOf(sent), want) || r.Traffic.Relayed.Load() != segments) {
+			t.Errorf("%s: other frames came, or %d were counted", name, r.Traffic.Relayed.Load())
+		}
+	}
+}
+
+func TestAPingOvertakesAnotherFlowsBacklog(t *testing.T) {
+	onBothPaths(t, func(t *testing.T, large bool) {
+		ping := tcpPacket(t, []byte("ping"), 1000)
+		ping.Buf[34]++ // another source port
+		r := newRig(usualLimits, true)
+		r.qp.arrived = datagramsOf(large, append(slices.Repeat([]offload.Packet{randomPacket(t, 1, 60000)}, 50), ping)...)
+		_, more := r.Turn(0)
+		if !more || !slices.ContainsFunc(r.ethernet.written, func(f eth.Frame) bool { return bytes.Contains(f[:min(len(f), 60)], []byte("ping")) }) {
+			t.Errorf("the first turn wrote %d frames; the ping must be one, and others must be left", len(r.ethernet.written))
+		}
+	})
+}
+
+func TestSegmentsWithHeadersOfAnyLengthAreSent(t *testing.T) {
+	// An IPv6 header, 1,200 bytes of destination options, and TCP.
+	const headLen, size, segments = 14 + 40 + 1200 + 20, 100, 300
+	frame := make([]byte, headLen+size*segments)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(frame[headLen:])
+	length := len(frame) - 54
+	copy(frame, []byte{2, 0, 0, 0, 0, 2, 2, 0, 0, 0, 0, 1, 0x86, 0xDD, 0x60, 0, 0, 0, byte(length >> 8), byte(length), 60})
+	frame[54], frame[55], frame[headLen-8] = 6, 1200/8-1, 5<<4
+	onBothPaths(t, func(t *testing.T, large bool) {
+		r := newRig(usualLimits, true)
+		r.SendLarge = large
+		r.forward([]offload.Packet{{Buf: frame, Header: offload.Header{GSO: offload.GSOTCPv6, SegmentSize: size}}})
+		var got []byte
+		for _, f := range r.ethernet.written {
+			got = append(got, f[headLen:]...)
+		}
+		if !bytes.Equal(got, frame[headLen:]) || len(r.ethernet.written) != segments {
+			t.Errorf("%d bytes came in %d frames, and the drops are %v", len(got), len(r.ethernet.written), r.Drops.Counts())
+		}
+	})
+}
+
+// FuzzDatagrams cuts its input into datagrams. Whatever they hold, no buffer may be kept
+// for good, and nothing written may exceed the MTU.
+func FuzzDatagrams(f *testing.F) {
+	separator := []byte("|cut|")
+	for _, large := range []bool{false, true} {
+		var payloads [][]byte
+		for _, d := range datagramsOf(large, randomPacket(f, 1, 2500), tcpPacket(f, make([]byte, 200), 100)) {
+			payloads = append(payloads, d.Payload)
+		}
+		f.Add(bytes.Join(payloads, separator))
+	}
+	r := newRig(usualLimits, true)
+	r.SendLarge = true
+	f.Fuzz(func(t *testing.T, input []byte) {
+		r.qp.arrived, r.qp.taken, r.ethernet.written = nil, 0, nil
+		for i, payload := range bytes.SplitN(slices.Clone(input), separator, 200) {
+			r.qp.arrived = append(r.qp.arrived, ib.Received{Payload: payload[:min(len(payload), int(ib.MTU4096))], SL: ib.SL(i / 8)})
+		}
+		r.forward(nil)
+		r.Turn(1e9)
+		if r.qp.lent != 0 {
+			t.Fatalf("%d buffers are still held", r.qp.lent)
+		}
+		for _, frame := range r.ethernet.written {
+			if len(frame) > frame.Room(eth.DefaultMTU) {
+				t.Fatalf("a frame of %d bytes was written", len(frame))
+			}
+		}
+	})
+}

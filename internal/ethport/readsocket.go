@@ -1,0 +1,143 @@
+package ethport
+
+import (
+	"fmt"
+	"math"
+
+	"golang.org/x/sys/unix"
+
+	"eoib/eth"
+	"eoib/internal/offload"
+)
+
+// recvmmsg needs room for each frame before any length is known. So each message is
+// scattered over three slots, and a frame takes only the last one that it reaches. Its start
+// is copied there from the slots before. A frame begins a cache line into its slot.
+const (
+	maxSlots = 32
+
+	// The small slots lie side by side at the start of the space.
+	smallFrameLen = 1536
+	smallSlotLen  = cacheLine + smallFrameLen
+	// The full slots follow. They are a small one more than 64 KiB apart, so that neighbours do
+	// not compete for the same cache sets.
+	fullSlotLen = 1<<16 + smallSlotLen
+	// The spill slots are for BIG TCP. They are the reader's own memory, and take none until used.
+	bigFrameLen  = 8<<16 + cacheLine
+	spillSlotLen = bigFrameLen + 2*cacheLine
+)
+
+// socketReader reads a Queue's packet sockets.
+type socketReader struct {
+	port      *shared
+	messages  [maxSlots]message
+	iovecs    [maxSlots][3]unix.Iovec
+	auxiliary [maxSlots]auxiliary
+
+	spill []byte
+	// parked is a frame above 64 KiB and those that were read after it. They wait in their spill slots.
+	parked  []offload.Packet
+	parking [maxSlots]offload.Packet
+	cutter  offload.Cutter // on parked[0]
+}
+
+func newSocketReader(port *shared) (*socketReader, error) {
+	spill, err := unix.Mmap(-1, 0, maxSlots*spillSlotLen, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE)
+	if err != nil {
+		return nil, fmt.Errorf("map memory for frames above 64 KiB: %w", err)
+	}
+	s := &socketReader{port: port, spill: spill}
+	for i := range s.messages {
+		s.messages[i].Iov = &s.iovecs[i][0]
+		s.messages[i].SetIovlen(len(s.iovecs[i]))
+		// It is a byte too long, so that a frame that was cut short shows.
+		s.iovecs[i][2] = iovec(spill[i*spillSlotLen+cacheLine:][maxFrameLen : bigFrameLen+1])
+	}
+	return s, nil
+}
+
+func (s *socketReader) close() { _ = unix.Munmap(s.spill) }
+
+func (s *socketReader) read(flow *flowQueue, b *batch) (drained bool) {
+	const start = cacheLine - offload.HeaderLen
+	space, slots := b.space, min(flow.batch, len(b.into)-b.packets, len(b.space)/MinSpace)
+	smallAt := func(i int) int { return i * smallSlotLen }
+	fullAt := func(i int) int { return slots*smallSlotLen + i*fullSlotLen }
+	for i := range slots {
+		s.iovecs[i][0] = iovec(space[smallAt(i):][start:smallSlotLen])
+		s.iovecs[i][1] = iovec(space[fullAt(i):][smallSlotLen : cacheLine+maxFrameLen])
+		s.messages[i].expect(&s.auxiliary[i])
+	}
+	got, drained := s.receive(flow.fd, s.messages[:slots])
+	if got == 0 {
+		return drained
+	}
+
+	total, end := 0, 0
+	for i := range got {
+		total += int(s.messages[i].length)
+		length, at := int(s.messages[i].length)-offload.HeaderLen, smallAt(i)
+		if length > smallFrameLen {
+			at = fullAt(i)
+			copy(space[at:][start:smallSlotLen], space[smallAt(i)+start:])
+		}
+		var p *offload.Packet
+		if length > math.MaxUint16 || len(s.parked) > 0 {
+			slot := s.spill[i*spillSlotLen:]
+			copy(slot[start:cacheLine+min(length, maxFrameLen)], space[at+start:])
+			s.parked = s.parking[:len(s.parked)+1]
+			p = &s.parked[len(s.parked)-1]
+			*p = packetAt(slot, cacheLine, length, true)
+		} else {
+			p = b.add(length)
+			*p = packetAt(space, at+cacheLine, length, true)
+			end = max(end, at+cacheLine+length)
+		}
+		if a := &s.auxiliary[i]; a.Status&unix.TP_STATUS_VLAN_VALID != 0 {
+			p.PushTag(eth.Type(a.Vlan_tpid), a.Vlan_tci)
+		}
+	}
+	b.take(end)
+	// Ask for at least two: only a batch that comes back short shows that the queue is empty.
+	flow.batch = min(max(readBudget*got/total, 2), maxSlots)
+	return drained
+}
+
+// receive calls recvmmsg, and again after an error. The socket reports each error
+// once, and polls as ready until that error has been read.
+func (s *socketReader) receive(fd int, messages []message) (got int, drained bool) {
+	for range maxSlots {
+		got, errno := rawBatch(unix.SYS_RECVMMSG, fd, messages)
+		switch errno {
+		case unix.EINVAL:
+			s.port.malformed.Add(1)
+		case unix.ENETDOWN:
+		default:
+			return got, got < len(messages)
+		}
+	}
+	return 0, false
+}
+
+// unpark copies parked frames into the batch, each BIG one as several of 64 KiB.
+func (s *socketReader) unpark(b *batch) {
+	for len(s.parked) > 0 && !b.isFull() {
+		p, into := &s.parked[0], b.space[cacheLine:]
+		length, header := len(p.Frame()), p.Header
+		switch {
+		case s.cutter.More() || length <= bigFrameLen && s.cutter.Reset(p):
+			length, header = s.cutter.Next(into)
+		case length <= maxFrameLen:
+			copy(into, p.Frame())
+		default:
+			s.port.oversize.Add(1)
+			s.parked = s.parked[1:]
+			continue
+		}
+		*b.add(length) = offload.Packet{Buf: b.space[cacheLine-headroom : cacheLine+length], Start: headroom, Header: header}
+		b.take(cacheLine + length)
+		if !s.cutter.More() {
+			s.parked = s.parked[1:]
+		}
+	}
+}

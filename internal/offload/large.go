@@ -1,0 +1,119 @@
+package offload
+
+import "eoib/eth"
+
+// Segmentation is all that a large frame's sender says of it. The rest is read from the frame.
+type Segmentation struct {
+	GSO  GSO
+	Size uint16 // payload bytes in each segment but the last
+}
+
+// Large describes a TCP or UDP frame that stands for several, and that a kernel can take
+// as it is. Its checksum is not computed until it is split, if it ever is.
+type Large struct {
+	Segmentation
+	Length  int // of the whole frame
+	HeadLen int // of the headers that each segment repeats
+	ip      ipTemplate
+}
+
+// Inspect describes the frame of frameLen bytes that begins with head. It fails unless head
+// has all the headers, and the frame has a shape that every kernel and adapter takes.
+func (l *Large) Inspect(head eth.Frame, frameLen int, s Segmentation) bool {
+	ip := &l.ip
+	if len(head) < eth.HeaderLen || frameLen > maxMergedLen || !ip.parseHead(head, frameLen) ||
+		ip.end != frameLen || ip.start > maxLinkLen || head.Dst().IsGroup() || !s.GSO.describes(&ip.ipLayer) {
+		return false
+	}
+	l.Segmentation, l.Length, l.HeadLen = s, frameLen, ip.payload+ip.transportLen(head)
+	if l.HeadLen == ip.payload || l.longest() >= frameLen || l.longest() > eth.MaxFrameLen {
+		return false
+	}
+	if ip.proto == protoUDP {
+		return frameLen <= maxUDPSegments*int(s.Size)
+	}
+	refused := uint16(tcpSYN | tcpRST | tcpURG)
+	if s.GSO&GSOECN == 0 {
+		refused |= tcpCWR // accurate ECN wants it on every segment, and a kernel would clear it
+	}
+	return s.Size >= minTCPSize && get16(head, ip.payload+tcpFlagsAt)&refused == 0
+}
+
+// InspectPacket is Inspect for a packet that was read, whose headers must lie in its first
+// headRoom bytes. It also fails for a tunnel, which a virtio header cannot describe.
+func (l *Large) InspectPacket(p *Packet, headRoom int) bool {
+	f, h := p.Frame(), &p.Header
+	if h.GSO == GSONone || !l.Inspect(f[:min(len(f), headRoom)], len(f), Segmentation{h.GSO, h.SegmentSize}) {
+		return false
+	}
+	checksumAt, _ := l.ip.transport()
+	return h.Flags&NeedsChecksum == 0 || int(h.ChecksumStart) == l.ip.payload && int(h.ChecksumOffset) == checksumAt
+}
+
+// longest returns the length of the longest segment, with its headers.
+func (l *Large) longest() int { return l.HeadLen + int(l.Size) }
+
+// Fits reports whether each segment keeps to mtu.
+func (l *Large) Fits(mtu eth.MTU) bool { return l.longest()-l.ip.start <= int(mtu) }
+
+// Segments returns how many frames the large one stands for, and their total length.
+func (l *Large) Segments() (count, bytes int) {
+	count = (l.Length - l.HeadLen + int(l.Size) - 1) / int(l.Size)
+	return count, l.Length + (count-1)*l.HeadLen
+}
+
+// PopTag is head.PopTag, and keeps l true.
+func (l *Large) PopTag(head eth.Frame) eth.Frame {
+	for _, offset := range [...]*int{&l.Length, &l.HeadLen, &l.ip.start, &l.ip.payload, &l.ip.end, &l.ip.dst} {
+		*offset -= eth.TagLen
+	}
+	return head.PopTag()
+}
+
+// Prepare sets the checksums and lengths in head as a kernel expects them, whatever the
+// sender left there, and returns the virtio header.
+func (l *Large) Prepare(head eth.Frame) Header {
+	l.ip.prepare(head)
+	return l.ip.stampLarge(head, l.Length, l.HeadLen, l.Segmentation)
+}
+
+// stampLarge makes the headers in head those of a large frame, and returns its virtio header.
+func (t *ipTemplate) stampLarge(head []byte, frameLen, headLen int, s Segmentation) Header {
+	t.stamp(head, frameLen, 0)
+	length := frameLen - t.payload
+	if t.proto == protoUDP {
+		put16(head, t.payload+udpLengthAt, uint16(length))
+	}
+	checksumAt, _ := t.transport()
+	put16(head, t.payload+checksumAt, (t.pseudo(head) + partial(length)).fold())
+	return Header{
+		Flags: NeedsChecksum, GSO: s.GSO, HeadLen: uint16(headLen), SegmentSize: s.Size,
+		ChecksumStart: uint16(t.payload), ChecksumOffset: uint16(checksumAt),
+	}
+}
+
+// Unpacker yields the segments of a large frame that lies in pieces, for a receiver that
+// cannot take it whole. It copies them. The zero value is ready.
+type Unpacker struct {
+	splitter Splitter
+	frame    [maxMergedLen]byte
+	segment  [eth.MaxFrameLen]byte
+}
+
+// Reset starts on the frame that l describes.
+func (u *Unpacker) Reset(l *Large, pieces [][]byte) {
+	p := Packet{Buf: u.frame[:0], Header: Header{GSO: l.GSO, SegmentSize: l.Size}}
+	for _, piece := range pieces {
+		p.Buf = append(p.Buf, piece...)
+	}
+	_ = u.splitter.Reset(&p) // it takes all that Inspect does
+}
+
+// More reports whether Next may be called.
+func (u *Unpacker) More() bool { return u.splitter.More() }
+
+// Next returns a frame that is valid until the next call.
+func (u *Unpacker) Next() (eth.Frame, Verified) {
+	n, payload, verified := u.splitter.Next(u.segment[:])
+	return append(u.segment[:n], payload...), verified
+}
