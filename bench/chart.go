@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"fmt"
 	"html"
+	"maps"
 	"slices"
 	"strings"
 )
@@ -20,7 +21,7 @@ func (r *results) chart() ([]byte, error) {
 	for _, c := range contenders(nil) {
 		titles[c.name] = c.title
 	}
-	names := slices.SortedFunc(slices.Values(r.Contenders), func(a, b string) int { return cmp.Compare(row.Cells[b].Median, row.Cells[a].Median) })
+	names := slices.SortedFunc(maps.Keys(row.Cells), func(a, b string) int { return cmp.Compare(row.Cells[b].Median, row.Cells[a].Median) })
 	var svg bytes.Buffer
 	text := func(x, y int, attributes, content string) {
 		fmt.Fprintf(&svg, "<text x=\"%d\" y=\"%d\" %s>%s</text>\n", x, y, attributes, html.EscapeString(content))

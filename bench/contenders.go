@@ -6,6 +6,8 @@ import (
 	"net/netip"
 	"os"
 	"os/exec"
+	"regexp"
+	"slices"
 	"strconv"
 	"time"
 
@@ -44,30 +46,44 @@ type network struct {
 	lan, host, peer station
 	// gatewayDaemon and hostDaemon are nil where the kernel does it all.
 	gatewayDaemon, hostDaemon *lab.Daemon
+	idle                      usage // theirs, before any work
 }
 
 // contender gives each host an eoib0, and bridges those to the gateway's up0.
 type contender struct {
 	name, title string
 	build       func(*network) error
+	// only, if set, matches the names of all the work that it takes part in.
+	only *regexp.Regexp
 }
+
+func (c contender) takesPartIn(w work) bool { return c.only == nil || c.only.MatchString(w.name) }
 
 const (
 	// peerName is the contender that ratios are taken to.
 	peerName = "vxlan"
 	// releaseName is the contender whose daemons are built from lab.ReleaseCommit.
 	releaseName = "eoib-release"
+	// datagramName is VXLAN over datagramMTU, the most that IPoIB has in datagram mode.
+	datagramName         = "vxlan-4092"
+	datagramMTU  eth.MTU = 4092
 )
 
 func contenders(flags []string) []contender {
+	roomy := func(n *network) eth.MTU { return max(4200, n.mtu+200) }
+	eoib := func(setup eoibSetup, more ...string) func(*network) error {
+		return func(n *network) error { return setup.build(n, append(more, flags...)) }
+	}
 	return []contender{
-		{"bridge", "Linux bridge, no tunnel", buildBridge},
-		{peerName, "Kernel VXLAN, as over IPoIB", func(n *network) error { return buildVXLAN(n, true) }},
-		{"vxlan-veth", "Kernel VXLAN, never segmenting", func(n *network) error { return buildVXLAN(n, false) }},
-		{releaseName, "eoib, as released", func(n *network) error { return buildEoIB(n, false, flags...) }},
-		{"eoib", "eoib", func(n *network) error { return buildEoIB(n, false, flags...) }},
-		{"eoib-pinned", "eoib --cpus", func(n *network) error { return buildEoIB(n, true, flags...) }},
-		{"eoib-plain", "eoib --offload=false", func(n *network) error { return buildEoIB(n, false, append([]string{"--offload=false"}, flags...)...) }},
+		{"bridge", "Linux bridge, no tunnel", buildBridge, nil},
+		{peerName, "Kernel VXLAN, as over IPoIB", func(n *network) error { return buildVXLAN(n, roomy(n), true) }, nil},
+		{datagramName, "Kernel VXLAN over 4092", func(n *network) error { return buildVXLAN(n, datagramMTU, true) }, regexp.MustCompile("MTU 9000")},
+		{"vxlan-veth", "Kernel VXLAN, never segmenting", func(n *network) error { return buildVXLAN(n, roomy(n), false) }, nil},
+		{releaseName, "eoib, first release", eoib(eoibSetup{}), nil},
+		{"eoib", "eoib", eoib(eoibSetup{}), nil},
+		{"eoib-late", "eoib, sends 200 µs late", eoib(eoibSetup{link: ",delay=200us"}), regexp.MustCompile("64-byte frames(,| that)|^TCP, 1 stream, MTU 1500")},
+		{"eoib-pinned", "eoib --cpus", eoib(eoibSetup{pinned: true}), nil},
+		{"eoib-plain", "eoib --offload=false", eoib(eoibSetup{}, "--offload=false"), nil},
 	}
 }
 
@@ -102,6 +118,10 @@ func (c contender) setUp(binaries lab.Binaries, mtu eth.MTU) (*network, error) {
 		func() error { return n.serve(&n.peer, "eoib0", 4) },
 		func() error {
 			return errors.Join(awaitServer(n.lan, n.host), awaitServer(n.host, n.lan), awaitServer(n.host, n.peer))
+		},
+		func() (err error) {
+			n.idle, err = n.usage()
+			return err
 		},
 	)
 	if err != nil {
@@ -151,18 +171,19 @@ func buildBridge(n *network) error {
 }
 
 // buildVXLAN cables each two of the three machines directly, so the underlay costs
-// no switch, and makes it large enough that nothing is fragmented. With segment it
+// no switch. The tunnel's MTU is such that nothing is fragmented. With segment the underlay
 // lacks tunnel segmentation, as the IPoIB driver does.
-func buildVXLAN(n *network, segment bool) error {
-	machines, mtu := []*lab.Namespace{n.gateway, n.host.ns, n.peer.ns}, max(4200, n.mtu+200)
+func buildVXLAN(n *network, underlay eth.MTU, segment bool) error {
+	const overhead = 50
+	machines := []*lab.Namespace{n.gateway, n.host.ns, n.peer.ns}
 	vtep, device := func(i int) string { return fmt.Sprint("198.19.0.", i+1) }, func(i int) string { return fmt.Sprint("to", i) }
 	var errs []error
 	for i, ns := range machines {
 		errs = append(errs, ns.IP(
 			"address add "+vtep(i)+"/32 dev lo",
-			fmt.Sprint("link add eoib0 mtu ", n.mtu, " up type vxlan id 1 dstport 4789 local ", vtep(i))))
+			fmt.Sprint("link add eoib0 mtu ", min(n.mtu, underlay-overhead), " up type vxlan id 1 dstport 4789 local ", vtep(i))))
 		for j := range i {
-			errs = append(errs, cable(ns, device(j), machines[j], device(i), mtu))
+			errs = append(errs, cable(ns, device(j), machines[j], device(i), underlay))
 		}
 	}
 	for i, ns := range machines {
@@ -181,16 +202,22 @@ func buildVXLAN(n *network, segment bool) error {
 	return errors.Join(append(errs, bridge(n.gateway, "up0", "eoib0"))...)
 }
 
-// buildEoIB, if pinned, keeps the two daemons of each path on different CPUs.
-func buildEoIB(n *network, pinned bool, flags ...string) error {
-	n.gatewayDaemon = n.gateway.Daemon("eoibgw", "gw", append([]string{"--uplink", "up0", "--allow", "any", "--mtu", strconv.Itoa(int(n.mtu))}, flags...)...)
-	n.hostDaemon = n.host.ns.Daemon("eoibhost", "host", flags...)
-	peer := n.peer.ns.Daemon("eoibhost", "peer", flags...)
-	if pinned {
-		for d, cpu := range map[*lab.Daemon]string{n.gatewayDaemon: "0", n.hostDaemon: "1", peer: "0"} {
-			d.Flags = append(d.Flags, "--cpus", cpu)
+// eoibSetup is how a contender's daemons differ from the default, flags aside.
+type eoibSetup struct {
+	pinned bool   // the two daemons of each path run on different CPUs
+	link   string // options of the simulated ports
+}
+
+func (s eoibSetup) build(n *network, flags []string) error {
+	daemon := func(ns *lab.Namespace, program, node, cpu string, own ...string) *lab.Daemon {
+		if s.pinned {
+			own = append(own, "--cpus", cpu)
 		}
+		return ns.Daemon(program, node, slices.Concat(own, []string{"--fabric", n.lab.Fabric(node) + s.link}, flags)...)
 	}
+	n.gatewayDaemon = daemon(n.gateway, "eoibgw", "gw", "0", "--uplink", "up0", "--allow", "any", "--mtu", strconv.Itoa(int(n.mtu)))
+	n.hostDaemon = daemon(n.host.ns, "eoibhost", "host", "1")
+	peer := daemon(n.peer.ns, "eoibhost", "peer", "0")
 	err := inOrder(n.gatewayDaemon.Launch, n.hostDaemon.Launch, peer.Launch,
 		func() error { return n.hostDaemon.Online(3) }, func() error { return peer.Online(4) })
 	time.Sleep(relayTime)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os/exec"
 	"runtime"
 	"strconv"
 	"strings"
@@ -49,7 +48,7 @@ func (c *hogsCommand) watch(ctx context.Context, l *lab.Lab) error {
 	}
 	hogs := c.PerCPU * runtime.NumCPU()
 	for range hogs {
-		if _, err := l.Start(exec.Command("sh", "-c", "while :; do :; done")); err != nil {
+		if _, err := startHog(l); err != nil {
 			return err
 		}
 	}

@@ -90,7 +90,7 @@ func (c *peersCommand) transfer(l *lab.Lab, p placement) (speed, lanShare float6
 		return 0, 0, err
 	}
 	time.Sleep(time.Until(start))
-	speed, err = iperf(n, hostToHost, 1, time.Duration(c.Seconds)*time.Second)
+	speed, err = bulk{way: hostToHost, streams: 1}.run(n, time.Duration(c.Seconds)*time.Second)
 	if err != nil {
 		return 0, 0, err
 	}

@@ -141,7 +141,12 @@ func (r *results) printTable(w io.Writer) error {
 		baseline = releaseName
 	}
 	fmt.Fprintf(w, "\n%s; on %s; %.1f%% of the CPU time was stolen.\nMedian of %d rounds, ± half their range, and (ratio to %s).\n\n", r.Machine, r.Fabric, 100*r.Stolen, r.Rounds, baseline)
-	report := newTable(append([]string{"Work", "Unit"}, r.Contenders...)...)
+	headings := append([]string{"Work", "Unit"}, r.Contenders...)
+	others := slices.DeleteFunc([]string{datagramName, releaseName}, func(name string) bool { return name == baseline || !slices.Contains(r.Contenders, name) })
+	for _, name := range others {
+		headings = append(headings, "eoib ÷ "+name)
+	}
+	report := newTable(headings...)
 	for _, row := range r.Rows {
 		cells := []string{row.Name, row.Unit}
 		for _, name := range r.Contenders {
@@ -151,6 +156,13 @@ func (r *results) printTable(w io.Writer) error {
 				if ratio := row.ratio(c, baseline); ratio != 0 && name != baseline {
 					text += fmt.Sprintf(" (%.2f×)", ratio)
 				}
+			}
+			cells = append(cells, text)
+		}
+		for _, name := range others {
+			text := ""
+			if c := row.Cells["eoib"]; c != nil && row.ratio(c, name) != 0 {
+				text = fmt.Sprintf("%.2f", row.ratio(c, name))
 			}
 			cells = append(cells, text)
 		}

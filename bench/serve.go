@@ -24,6 +24,7 @@ import (
 const (
 	sinkPort  = 5202 // UDP: counts what arrives
 	countPort = 5203 // TCP: tells the count
+	echoPort  = 5204 // TCP: sends each byte back
 
 	batch      = 64
 	sinkBuffer = 4 << 20
@@ -42,6 +43,10 @@ func (c *serveCommand) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	echoes, err := net.Listen("tcp4", netip.AddrPortFrom(c.Address, echoPort).String())
+	if err != nil {
+		return err
+	}
 	var received atomic.Uint64
 	tasks, ctx := errgroup.WithContext(ctx)
 	tasks.Go(func() error {
@@ -50,6 +55,7 @@ func (c *serveCommand) Run(ctx context.Context) error {
 		return iperf.Run()
 	})
 	tasks.Go(func() error { return drain(sink, &received) })
+	tasks.Go(func() error { return serveEchoes(echoes) })
 	tasks.Go(func() error {
 		for {
 			conn, err := counts.Accept()
@@ -60,7 +66,7 @@ func (c *serveCommand) Run(ctx context.Context) error {
 		}
 	})
 	<-ctx.Done()
-	err = errors.Join(sink.Close(), counts.Close())
+	err = errors.Join(sink.Close(), counts.Close(), echoes.Close())
 	if cause := tasks.Wait(); !errors.Is(context.Cause(ctx), context.Canceled) {
 		return cause
 	}

@@ -19,7 +19,7 @@ import (
 type speedCommand struct {
 	Rounds     int                   `default:"5" help:"How many times to run each contender on each work."`
 	Seconds    int                   `default:"2" help:"Length of a TCP run; a UDP run takes half."`
-	Contenders []string              `default:"bridge,vxlan,vxlan-veth,eoib,eoib-pinned,eoib-plain" enum:"bridge,vxlan,vxlan-veth,eoib-release,eoib,eoib-pinned,eoib-plain" help:"Which to set up, of ${enum}. eoib-release is built from git's history, and runs only if named."`
+	Contenders []string              `default:"bridge,vxlan,vxlan-4092,eoib-release,eoib,eoib-late" enum:"bridge,vxlan,vxlan-4092,vxlan-veth,eoib-release,eoib,eoib-late,eoib-pinned,eoib-plain" help:"Which to set up, of ${enum}. eoib-release is built from git's history."`
 	Work       *regexp.Regexp        `default:"." help:"Run only the work whose name matches."`
 	Flag       []string              `sep:"none" help:"A flag for the daemons, such as --flag=--queues=2. May repeat."`
 	Target     map[string]netip.Addr `placeholder:"NAME=ADDRESS" help:"Set nothing up, and measure from this machine to a bench serve at each address. Ratios are to the one named vxlan."`
@@ -29,7 +29,7 @@ type speedCommand struct {
 
 // entrant is a contender's networks, by MTU.
 type entrant struct {
-	name     string
+	contender
 	networks map[eth.MTU]*network
 }
 
@@ -45,7 +45,7 @@ func (c *speedCommand) Run(ctx context.Context) error {
 	}
 	var entrants []entrant
 	for _, name := range slices.Sorted(maps.Keys(c.Target)) {
-		entrants = append(entrants, entrant{name, map[eth.MTU]*network{eth.DefaultMTU: {lan: station{address: c.Target[name]}}}})
+		entrants = append(entrants, entrant{contender{name: name}, map[eth.MTU]*network{eth.DefaultMTU: {lan: station{address: c.Target[name]}}}})
 	}
 	return c.race(ctx, "the interfaces given, at their own MTU", entrants, list)
 }
@@ -64,9 +64,9 @@ func (c *speedCommand) runInLab(ctx context.Context, today lab.Binaries, list []
 			}
 		}
 		progress("setting up " + contender.name)
-		e := entrant{contender.name, map[eth.MTU]*network{}}
+		e := entrant{contender, map[eth.MTU]*network{}}
 		for _, w := range list {
-			if e.networks[w.mtu] != nil {
+			if e.networks[w.mtu] != nil || !e.takesPartIn(w) {
 				continue
 			}
 			n, setUpErr := contender.setUp(binaries, w.mtu)
@@ -98,12 +98,17 @@ func (c *speedCommand) race(ctx context.Context, fabric string, entrants []entra
 		for _, w := range list {
 			fmt.Fprintf(os.Stderr, "round %d/%d  %s:", round+1, c.Rounds, w.name)
 			for _, e := range entrants {
+				if !e.takesPartIn(w) {
+					continue
+				}
 				readings, err := w.run(e.networks[w.mtu], time.Duration(c.Seconds)*time.Second)
 				if err = errors.Join(ctx.Err(), err); err != nil {
 					return fmt.Errorf("%s on %s: %w", w.name, e.name, err)
 				}
 				r.add(w.name, e.name, readings)
-				fmt.Fprintf(os.Stderr, "  %s %s", e.name, figure(readings[0].value))
+				if len(readings) > 0 {
+					fmt.Fprintf(os.Stderr, "  %s %s", e.name, figure(readings[0].value))
+				}
 			}
 			fmt.Fprintln(os.Stderr)
 		}

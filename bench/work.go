@@ -4,9 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"regexp"
 	"strconv"
-	"strings"
 	"time"
 
 	"eoib/eth"
@@ -33,13 +31,13 @@ const jumbo = eth.MaxMTU
 const headline = "TCP, 1 stream, MTU 1500, LAN to host"
 
 func allWork() []work {
-	var list []work
+	list := []work{{"Memory before any load", eth.DefaultMTU, false, idleMemory}}
 	for _, mtu := range []eth.MTU{eth.DefaultMTU, jumbo} {
 		for _, streams := range []int{1, 8} {
 			for _, way := range []way{lanToHost, hostToLAN, hostToHost} {
 				name := fmt.Sprintf("TCP, %s, MTU %d, %s", map[int]string{1: "1 stream", 8: "8 streams"}[streams], mtu, way)
 				list = append(list, work{name, mtu, way != hostToHost, func(n *network, length time.Duration) ([]reading, error) {
-					return measureTCP(n, way, streams, length, mtu == eth.DefaultMTU && streams == 1 && way != hostToHost)
+					return measureTCP(n, bulk{way: way, streams: streams}, length, streams == 1 && way != hostToHost)
 				}})
 			}
 		}
@@ -51,9 +49,7 @@ func allWork() []work {
 			udpWork("1500-byte packets", way, blast{payload: fullPayload}),
 			overloadWork(way))
 	}
-	return append(list,
-		work{"Round trip, idle", eth.DefaultMTU, true, roundTrip},
-		work{"Round trip, beside one TCP stream", eth.DefaultMTU, true, loadedRoundTrip})
+	return append(list, roundTripWork()...)
 }
 
 type way string
@@ -75,10 +71,20 @@ func (n *network) ends(w way) (from, to station) {
 	}
 }
 
-// iperf returns Gbit/s as the receiver counted them. The client is always the host.
-func iperf(n *network, w way, streams int, length time.Duration) (float64, error) {
-	server, args := n.lan, []string{"iperf3", "--json", "--interval", "0", "--parallel", strconv.Itoa(streams), "--time", strconv.Itoa(int(length.Seconds()))}
-	switch w {
+// bulk is a run of iperf3.
+type bulk struct {
+	way        way
+	streams    int
+	congestion string // empty for the kernel's default
+}
+
+// run returns Gbit/s as the receiver counted them. The client is always the host.
+func (b bulk) run(n *network, length time.Duration) (float64, error) {
+	server, args := n.lan, []string{"iperf3", "--json", "--interval", "0", "--parallel", strconv.Itoa(b.streams), "--time", strconv.Itoa(int(length.Seconds()))}
+	if b.congestion != "" {
+		args = append(args, "--congestion", b.congestion)
+	}
+	switch b.way {
 	case lanToHost:
 		args = append(args, "--reverse")
 	case hostToHost:
@@ -101,12 +107,12 @@ func iperf(n *network, w way, streams int, length time.Duration) (float64, error
 	return report.End.Received.Rate / 1e9, nil
 }
 
-func measureTCP(n *network, w way, streams int, length time.Duration, withCosts bool) ([]reading, error) {
+func measureTCP(n *network, b bulk, length time.Duration, withCosts bool) ([]reading, error) {
 	before, err := n.usage()
 	if err != nil {
 		return nil, err
 	}
-	rate, err := iperf(n, w, streams, length)
+	rate, err := b.run(n, length)
 	if err != nil {
 		return nil, err
 	}
@@ -115,8 +121,9 @@ func measureTCP(n *network, w way, streams int, length time.Duration, withCosts 
 	if gigabits := rate * length.Seconds(); withCosts && n.gatewayDaemon != nil {
 		gateway, host := (after.gateway.CPU - before.gateway.CPU).Seconds(), (after.host.CPU - before.host.CPU).Seconds()
 		readings = append(readings,
-			reading{"gateway, per core", "Gbit/s", gigabits / gateway},
+			reading{"gateway, per core", "Gbit/s", gigabits / gateway}, reading{"agent, per core", "Gbit/s", gigabits / host},
 			reading{"gateway CPU", "s/Gbit", gateway / gigabits}, reading{"agent CPU", "s/Gbit", host / gigabits},
+			reading{"both daemons' CPU", "s/Gbit", (gateway + host) / gigabits},
 			reading{"gateway memory", "MiB", after.gateway.MiB()}, reading{"agent memory", "MiB", after.host.MiB()})
 	}
 	return readings, err
@@ -152,31 +159,10 @@ func overloadWork(w way) work {
 	}}
 }
 
-var pingTime = regexp.MustCompile(`time=([0-9.]+) ms`)
-
-// roundTrip pings the LAN from the host a hundred times a second, which leaves
-// every process time to fall asleep.
-func roundTrip(n *network, length time.Duration) ([]reading, error) {
-	out, err := n.host.command("ping", "-n", "-i", "0.01", "-W", "1", "-c", strconv.Itoa(int(100*length.Seconds())), n.lan.address.String()).CombinedOutput()
-	var times sample
-	for _, match := range pingTime.FindAllSubmatch(out, -1) {
-		if ms, err := strconv.ParseFloat(string(match[1]), 64); err == nil {
-			times = append(times, 1000*ms)
-		}
+// idleMemory is as it was after setting up, since the simulated fabric keeps what a load has touched.
+func idleMemory(n *network, _ time.Duration) ([]reading, error) {
+	if n.gatewayDaemon == nil {
+		return nil, nil
 	}
-	if len(times) == 0 {
-		return nil, errors.Join(errors.New("ping had no answer: "+strings.TrimSpace(string(out))), err)
-	}
-	return []reading{{"median", "µs", times.quantile(0.5)}, {"99th percentile", "µs", times.quantile(0.99)}}, nil
-}
-
-func loadedRoundTrip(n *network, length time.Duration) ([]reading, error) {
-	load := make(chan error)
-	go func() {
-		_, err := iperf(n, lanToHost, 1, length)
-		load <- err
-	}()
-	time.Sleep(length / 8)
-	readings, err := roundTrip(n, length/2)
-	return readings, errors.Join(err, <-load)
+	return []reading{{"gateway", "MiB", n.idle.gateway.MiB()}, {"agent", "MiB", n.idle.host.MiB()}}, nil
 }

@@ -1,0 +1,181 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"os"
+	"os/exec"
+	"regexp"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"eoib/eth"
+	"eoib/internal/lab"
+)
+
+const (
+	// pingEvery leaves every process time to fall asleep.
+	pingEvery = 10 * time.Millisecond
+	// echoFlows is how many connections take turns. The hash keeps most apart from any load.
+	echoFlows = 7
+)
+
+func roundTripWork() []work {
+	list := []work{
+		{"Round trip, idle", eth.DefaultMTU, true, ping},
+		{"Round trip, beside one TCP stream", eth.DefaultMTU, true, func(n *network, length time.Duration) ([]reading, error) {
+			return bulk{way: lanToHost, streams: 1}.beside(n, length, ping)
+		}},
+		{"TCP round trip, idle", eth.DefaultMTU, true, echoMedian},
+	}
+	for _, congestion := range []string{"cubic", "bbr"} {
+		for _, way := range []way{lanToHost, hostToLAN} {
+			for _, streams := range []int{1, 4} {
+				load := bulk{way, streams, congestion}
+				list = append(list, work{fmt.Sprintf("TCP round trip, beside %d × %s, %s", streams, congestion, way), eth.DefaultMTU, true,
+					func(n *network, length time.Duration) ([]reading, error) { return load.beside(n, length, echoMedian) }})
+			}
+		}
+	}
+	return append(list, work{"TCP round trip, beside CPU hogs", eth.DefaultMTU, false, echoBesideHogs})
+}
+
+// beside measures in the middle of the load.
+func (b bulk) beside(n *network, length time.Duration, measure func(*network, time.Duration) ([]reading, error)) ([]reading, error) {
+	load := make(chan error)
+	go func() {
+		_, err := b.run(n, length)
+		load <- err
+	}()
+	time.Sleep(length / 8)
+	readings, err := measure(n, length/2)
+	return readings, errors.Join(err, <-load)
+}
+
+var pingTime = regexp.MustCompile(`time=([0-9.]+) ms`)
+
+// ping pings the LAN from the host.
+func ping(n *network, length time.Duration) ([]reading, error) {
+	out, err := n.host.command("ping", "-n", "-i", fmt.Sprint(pingEvery.Seconds()), "-W", "1", "-c", strconv.Itoa(int(length/pingEvery)), n.lan.address.String()).CombinedOutput()
+	var times sample
+	for _, match := range pingTime.FindAllSubmatch(out, -1) {
+		if ms, err := strconv.ParseFloat(string(match[1]), 64); err == nil {
+			times = append(times, 1000*ms)
+		}
+	}
+	if len(times) == 0 {
+		return nil, errors.Join(errors.New("ping had no answer: "+strings.TrimSpace(string(out))), err)
+	}
+	return []reading{{"median", "µs", times.quantile(0.5)}, {"99th percentile", "µs", times.quantile(0.99)}}, nil
+}
+
+// blocking takes a connection out of Go's poller, whose hand-offs between threads would be measured too.
+func blocking(conn *net.TCPConn) (*os.File, error) {
+	defer conn.Close() //nolint:errcheck // the file keeps the socket open
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return nil, err
+	}
+	var fd int
+	closed := raw.Control(func(original uintptr) { fd, err = unix.FcntlInt(original, unix.F_DUPFD_CLOEXEC, 0) })
+	if err := errors.Join(closed, err); err != nil {
+		return nil, err
+	}
+	patience := unix.NsecToTimeval(lab.Patience.Nanoseconds())
+	err = errors.Join(unix.SetNonblock(fd, false), unix.SetsockoptTimeval(fd, unix.SOL_SOCKET, unix.SO_RCVTIMEO, &patience))
+	return os.NewFile(uintptr(fd), "echo"), err
+}
+
+func serveEchoes(listener net.Listener) error {
+	for {
+		conn, err := listener.Accept()
+		if err != nil {
+			return err
+		}
+		file, err := blocking(conn.(*net.TCPConn))
+		if err != nil {
+			return err
+		}
+		go func() {
+			defer file.Close() //nolint:errcheck // the client reports what goes wrong
+			for b := make([]byte, 1); err == nil; {
+				if _, err = file.Read(b); err == nil {
+					_, err = file.Write(b)
+				}
+			}
+		}()
+	}
+}
+
+// echo bounces a byte off the LAN's server, over each connection in turn, and returns each one's times in µs.
+func echo(n *network, length, every time.Duration) (times [echoFlows]sample, err error) {
+	var flows [echoFlows]*os.File
+	for i := range flows {
+		err = n.host.do(func() error {
+			conn, err := net.DialTCP("tcp4", nil, net.TCPAddrFromAddrPort(netip.AddrPortFrom(n.lan.address, echoPort)))
+			if err == nil {
+				flows[i], err = blocking(conn)
+			}
+			return err
+		})
+		if err != nil {
+			return times, err
+		}
+		defer flows[i].Close() //nolint:errcheck // it has nothing left to send
+	}
+	b := make([]byte, 1)
+	for i, end := 0, time.Now().Add(length); i < echoFlows || time.Now().Before(end); i++ {
+		time.Sleep(every)
+		flow, start := flows[i%echoFlows], time.Now()
+		if _, err = flow.Write(b); err == nil {
+			_, err = io.ReadFull(flow, b)
+		}
+		if err != nil {
+			return times, err
+		}
+		times[i%echoFlows] = append(times[i%echoFlows], float64(time.Since(start))/float64(time.Microsecond))
+	}
+	return times, nil
+}
+
+// echoMedian is the median round trip of the median connection.
+func echoMedian(n *network, length time.Duration) ([]reading, error) {
+	times, err := echo(n, length, pingEvery)
+	if err != nil {
+		return nil, err
+	}
+	var medians sample
+	for _, flow := range times {
+		medians = append(medians, flow.quantile(0.5))
+	}
+	return []reading{{"", "µs", medians.quantile(0.5)}}, nil
+}
+
+// echoBesideHogs keeps each CPU busy with a loop of ordinary priority.
+func echoBesideHogs(n *network, length time.Duration) ([]reading, error) {
+	for range runtime.NumCPU() {
+		hog, err := startHog(n.lab)
+		if err != nil {
+			return nil, err
+		}
+		defer hog.Kill()
+	}
+	times, err := echo(n, 2*length, time.Millisecond)
+	if err != nil {
+		return nil, err
+	}
+	all := slices.Concat(times[:]...)
+	return []reading{{"99th percentile", "µs", all.quantile(0.99)}, {"median", "µs", all.quantile(0.5)}}, nil
+}
+
+func startHog(l *lab.Lab) (*lab.Process, error) {
+	return l.Start(exec.Command("sh", "-c", "while :; do :; done"))
+}
