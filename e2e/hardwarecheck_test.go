@@ -3,7 +3,7 @@
 package e2e
 
 import (
-	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -26,12 +26,15 @@ func TestGuestHardwareCheckFromThePackage(t *testing.T) {
 	}
 	first, err := here.Start(command("--serve", "--fabric", "rxe0")...)
 	check(t, err)
-	testenv.Eventually(t, func() error {
-		if !strings.Contains(first.Log(), "\nReady.") {
-			return errors.New("the first machine is not ready")
-		}
-		return nil
-	})
+	// Under emulation the steps together can outlast one wait.
+	for _, step := range []string{"== doctor", "== The gateway\n", "\nReady."} {
+		testenv.Eventually(t, func() error {
+			if !strings.Contains(first.Log(), step) {
+				return fmt.Errorf("the first machine has not printed %q", step)
+			}
+			return nil
+		})
+	}
 	_, err = here.Run(command("--fabric", "rxe1")...)
 	check(t, err, first.Wait())
 

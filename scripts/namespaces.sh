@@ -69,7 +69,7 @@ await() {
 			tail -n 20 "$dir"/*.log >&2
 			die "gave up waiting for \"$2\" from ${*:3}; the logs are above"
 		fi
-		sleep 0.05
+		sleep 0.25
 	done
 }
 

@@ -7,7 +7,7 @@ type example struct{ Purpose, Line string }
 
 var examples = map[string][]example{
 	admin.GatewayRole: {
-		{"Check that this machine and its InfiniBand port are ready", "eoibgw doctor"},
+		{"Check that this machine, its InfiniBand port and its uplink are ready", "eoibgw doctor --uplink eth1"},
 		{"Connect the LAN on eth1 to every host that asks", "eoibgw run --uplink eth1 --allow any"},
 		{"Make a key, in a file that only you can read", "umask 077; eoibgw keygen > /etc/eoib/network.key"},
 		{"Admit only the hosts that have a copy of that key", "eoibgw run --uplink eth1 --key-file /etc/eoib/network.key"},
@@ -20,7 +20,7 @@ var examples = map[string][]example{
 		{"Move the hosts to another gateway before maintenance", "eoibgw drain"},
 	},
 	admin.HostRole: {
-		{"Check that this machine and its InfiniBand port are ready", "eoibhost doctor"},
+		{"Check that this machine, its InfiniBand port and the way to each gateway are ready", "eoibhost doctor"},
 		{"Make eoib0, which then takes an address as any Ethernet interface does", "eoibhost run"},
 		{"Join a network that has a key and a partition of its own", "eoibhost run --key-file /etc/eoib/network.key --pkey 0x8001"},
 		{"Make a vNIC on each of two ports, for a bond", "eoibhost run --name eoib0@mlx5_0:1 --name eoib1@mlx5_1:1 --carrier-follows-gateway"},
