@@ -94,6 +94,12 @@ func Run(ctx context.Context, config Config) error {
 		d.watch(ctx, life)
 		return nil
 	})
+	if config.Uplink != "" {
+		tasks.Go(func() error {
+			d.warnOfLosses(life)
+			return nil
+		})
+	}
 	return tasks.Wait()
 }
 

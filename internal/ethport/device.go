@@ -180,7 +180,7 @@ func (d *device) Drops() Drops {
 	if d.fds != nil {
 		d.driver.collectDrops()
 	}
-	return Drops{Kernel: d.kernelDrops, Oversize: d.shared.oversize.Load(), Malformed: d.shared.malformed.Load()}
+	return Drops{Kernel: d.kernelDrops, Oversize: d.shared.oversize.Load(), Malformed: d.shared.malformed.Load(), Tagged: d.shared.tagged.Load()}
 }
 
 // Close implements Port.

@@ -69,6 +69,8 @@ type Drops struct {
 	Kernel    uint64 // mostly because a queue was full
 	Oversize  uint64 // above 64 KiB, and not BIG TCP
 	Malformed uint64 // with offloads that a virtio header cannot describe
+	// Tagged is those of Lost.Oversize, in all Writes, that were too long by their tags alone.
+	Tagged uint64
 }
 
 // Lost counts the frames of one Write that the kernel did not take.

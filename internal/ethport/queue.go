@@ -22,6 +22,7 @@ const (
 type shared struct {
 	framing             framing
 	oversize, malformed atomic.Uint64
+	tagged              atomic.Uint64
 	mtu                 atomic.Uint32 // the most that may be written
 	merging             merging
 }

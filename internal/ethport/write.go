@@ -57,6 +57,7 @@ func (q *Queue) writeAll(writes []offload.Write, fresh func() bool, lost *Lost) 
 				q.writeSingly(w, messages[:1], lost)
 			} else {
 				lost.add(errno, len(w.Frames))
+				q.port.noteRefusal(errno, w.Frames[0])
 			}
 			n++
 		}

@@ -27,6 +27,7 @@ type Splitter struct {
 	seq       uint32
 	flags     uint16
 	firstOnly uint16 // TCP flags
+	labelled  bool   // the IP packet is behind MPLS labels
 	tunnelled bool
 	outer     tunnel
 }
@@ -56,7 +57,8 @@ func (s *Splitter) Reset(p *Packet) error {
 // plan works out all that the segments of a large frame have in common.
 func (s *Splitter) plan(f eth.Frame, h Header) error {
 	ip := &s.ip
-	if h.SegmentSize == 0 || !ip.parseFrame(f) {
+	s.labelled = !ip.parseFrame(f)
+	if h.SegmentSize == 0 || s.labelled && !ip.parseLabelled(f, int(h.ChecksumStart)) {
 		return ErrMalformed
 	}
 	f = f[:ip.end]
@@ -121,7 +123,11 @@ func (s *Splitter) Next(head []byte) (n int, payload []byte, v Verified) {
 	if s.headLen == 0 {
 		return 0, payload, s.good
 	}
-	return s.headLen, payload, s.writeHead(head[:s.headLen], payload)
+	v = s.writeHead(head[:s.headLen], payload)
+	if s.labelled {
+		v = Unverified // a receiver does not look behind labels
+	}
+	return s.headLen, payload, v
 }
 
 func (s *Splitter) writeHead(head, payload []byte) Verified {

@@ -146,6 +146,9 @@ func TestMalformed(t *testing.T) {
 func FuzzSplitter(f *testing.F) {
 	for i := range 40 {
 		p := flow{Wrap: wrapping(i % 5), V6: i&1 != 0, UDP: i&2 != 0, Options: i&4 != 0, OuterChecksum: true}.packet(noise(90), i%3*20)
+		if i%7 == 0 {
+			p = labelledPacket(p, nil)
+		}
 		header := make([]byte, HeaderLen)
 		p.Header.Encode(header)
 		f.Add(append(header, p.Frame()...))

@@ -57,6 +57,9 @@ func (i *Interface) allDrops() drop.Counts {
 	return counts
 }
 
+// DroppedByEngines returns a count without the kernel's share of it.
+func (i *Interface) DroppedByEngines(reason drop.Reason) uint64 { return i.drops.Counts()[reason] }
+
 // Counters is the traffic and the drops of Facts, for the control loop alone. It does not
 // block: the kernel's drops are asked for in the background, and seldom while no frame passes.
 func (i *Interface) Counters(now time.Duration) (*dataplane.Traffic, drop.Counts) {
