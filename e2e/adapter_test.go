@@ -199,7 +199,7 @@ func TestLimitedMembersOutliveChangesOfTheSubnet(t *testing.T) {
 
 var (
 	mlx4Function = []standin.Quirk{standin.UncheckedRate, standin.NeedsGRH, standin.NoMembershipGet}
-	irdma        = []standin.Quirk{standin.NoReset, standin.NoSRQ, standin.SmallInline}
+	irdma        = []standin.Quirk{standin.NoReset, standin.SmallInline}
 )
 
 func TestAdaptersWithQuirksCarryTrafficThroughAFlap(t *testing.T) {

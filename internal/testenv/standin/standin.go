@@ -34,8 +34,6 @@ const (
 	NoReset Quirk = "no-reset"
 	// SmallInline, as on bnxt_re, refuses queue pairs with more than 96 bytes of inline data.
 	SmallInline Quirk = "small-inline"
-	// NoSRQ leaves the adapter without shared receive queues.
-	NoSRQ Quirk = "no-srq"
 	// NoMulticast, as on bnxt_re, refuses to attach a queue pair to a group.
 	NoMulticast Quirk = "no-multicast"
 	// NoLoopback, as on hfi1 and qib, keeps multicast from the port that sent it.

@@ -56,7 +56,7 @@ func TestConformance(t *testing.T) {
 		quirks    []standin.Quirk
 	}{
 		"mlx5":   {ib.DefaultPKey, nil},
-		"quirks": {0x8001, []standin.Quirk{standin.NeedsGRH, standin.UncheckedRate, standin.SmallInline, standin.NoSRQ}},
+		"quirks": {0x8001, []standin.Quirk{standin.NeedsGRH, standin.UncheckedRate, standin.SmallInline}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			onMachine(t, subnet, c.quirks, func() {

@@ -117,7 +117,7 @@ static void retire(struct cq *cq, struct completion *c)
 	if (c->send_number)
 		c->qp->sends_polled = c->send_number;
 	else
-		c->qp->receives->used--;
+		c->qp->receives.used--;
 	TAILQ_REMOVE(&cq->completions, c, link);
 	cq->count--;
 	free(c);
@@ -146,8 +146,6 @@ static void purge(struct cq *cq, struct qp *qp)
 	}
 }
 
-// As in mlx5, this includes receives from a shared queue, whose buffers the caller
-// thus never hears of again.
 void purge_completions(struct qp *qp)
 {
 	purge((struct cq *)qp->verbs.send_cq, qp);

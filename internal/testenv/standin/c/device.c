@@ -98,7 +98,7 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
 			.device = &context->device, .cmd_fd = -1, .async_fd = events[0], .num_comp_vectors = COMPLETION_VECTORS,
 			.ops = {
 				.poll_cq = poll_cq, .req_notify_cq = req_notify_cq,
-				.post_send = post_send, .post_recv = post_recv, .post_srq_recv = post_srq_recv,
+				.post_send = post_send, .post_recv = post_recv,
 			},
 		},
 		.device = *device, .node = node, .slot = slot, .events = events[1],
@@ -142,11 +142,6 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 		.max_pd = INT32_MAX, .max_mr = INT32_MAX, .max_ah = INT32_MAX, .max_cq = INT32_MAX, .max_qp = MULTICAST_QPN - FIRST_QPN,
 		.max_qp_wr = MAX_DEPTH, .max_sge = MAX_SGES, .max_cqe = MAX_CQ_DEPTH,
 	};
-	if (!quirk("no-srq")) {
-		attr->max_srq = INT32_MAX;
-		attr->max_srq_wr = MAX_DEPTH - 1;
-		attr->max_srq_sge = MAX_SGES;
-	}
 	if (!quirk("no-multicast"))
 		attr->max_mcast_grp = attr->max_mcast_qp_attach = attr->max_total_mcast_qp_attach = MAX_GROUPS;
 	return 0;

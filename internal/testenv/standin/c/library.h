@@ -88,12 +88,6 @@ struct receive_queue {
 	uint32_t used, depth, max_sges;
 };
 
-struct srq {
-	struct ibv_srq verbs;
-	struct receive_queue queue;
-	int users;
-};
-
 struct group {
 	union ibv_gid mgid;
 	uint16_t mlid;
@@ -108,7 +102,7 @@ struct qp {
 	uint32_t qkey;
 	uint16_t pkey_index;
 	uint64_t sends_posted, sends_polled;
-	struct receive_queue own_receives, *receives;
+	struct receive_queue receives;
 	struct group groups[MAX_GROUPS];
 	int group_count;
 };
@@ -153,7 +147,6 @@ void *run_sender(void *context);
 // receive.c
 void init_receives(struct receive_queue *queue, struct ibv_pd *pd, uint32_t depth, uint32_t max_sges);
 int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
-int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
 void discard_receives(struct receive_queue *queue);
 void flush_receives(struct qp *qp);
 void *run_receiver(void *context);

@@ -6,7 +6,7 @@ static bool fits(const struct ibv_qp_init_attr *init)
 	const struct ibv_qp_cap *cap = &init->cap;
 	return cap->max_send_wr <= MAX_DEPTH && cap->max_send_sge <= MAX_SGES &&
 	       cap->max_inline_data <= (quirk("small-inline") ? SMALL_INLINE : MAX_INLINE) &&
-	       (init->srq || (cap->max_recv_wr <= MAX_DEPTH && cap->max_recv_sge <= MAX_SGES));
+	       cap->max_recv_wr <= MAX_DEPTH && cap->max_recv_sge <= MAX_SGES;
 }
 
 // count_users keeps what a queue pair stands on from being destroyed.
@@ -15,8 +15,6 @@ static void count_users(struct ibv_qp *qp, int change)
 	((struct pd *)qp->pd)->users += change;
 	((struct cq *)qp->send_cq)->users += change;
 	((struct cq *)qp->recv_cq)->users += change;
-	if (qp->srq)
-		((struct srq *)qp->srq)->users += change;
 }
 
 // A queue pair gets exactly the room that it asks for, where an adapter might round up.
@@ -24,7 +22,7 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init)
 {
 	LOCKED;
 	struct context *context = context_of(pd->context);
-	if (init->qp_type != IBV_QPT_UD)
+	if (init->qp_type != IBV_QPT_UD || init->srq)
 		return refuse(EOPNOTSUPP);
 	if (!init->send_cq || !init->recv_cq || init->send_cq->context != pd->context || init->recv_cq->context != pd->context || !fits(init))
 		return refuse(EINVAL);
@@ -32,13 +30,12 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init)
 	*qp = (struct qp){
 		.verbs = {
 			.context = pd->context, .qp_context = init->qp_context, .pd = pd, .qp_type = IBV_QPT_UD,
-			.send_cq = init->send_cq, .recv_cq = init->recv_cq, .srq = init->srq,
+			.send_cq = init->send_cq, .recv_cq = init->recv_cq,
 			.qp_num = FIRST_QPN + node_at(context->node)->qps_made++,
 		},
 		.cap = init->cap, .signals_all = init->sq_sig_all,
-		.receives = init->srq ? &((struct srq *)init->srq)->queue : &qp->own_receives,
 	};
-	init_receives(&qp->own_receives, pd, init->cap.max_recv_wr, init->cap.max_recv_sge);
+	init_receives(&qp->receives, pd, init->cap.max_recv_wr, init->cap.max_recv_sge);
 	count_users(&qp->verbs, 1);
 	LIST_INSERT_HEAD(&context->qps, qp, link);
 	return &qp->verbs;
@@ -48,7 +45,7 @@ static void discard_work(struct qp *qp)
 {
 	discard_sends(qp);
 	purge_completions(qp);
-	discard_receives(&qp->own_receives);
+	discard_receives(&qp->receives);
 	qp->sends_polled = qp->sends_posted;
 }
 

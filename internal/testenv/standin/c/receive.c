@@ -1,4 +1,4 @@
-// Receiving, into a queue pair's own queue or a shared one.
+// Receiving.
 #include "library.h"
 
 void init_receives(struct receive_queue *queue, struct ibv_pd *pd, uint32_t depth, uint32_t max_sges)
@@ -22,37 +22,10 @@ void discard_receives(struct receive_queue *queue)
 		free(receive);
 }
 
-// A shared queue keeps its requests for the other queue pairs.
 void flush_receives(struct qp *qp)
 {
-	for (struct receive *receive; (receive = take(&qp->own_receives)); free(receive))
+	for (struct receive *receive; (receive = take(&qp->receives)); free(receive))
 		complete(qp, 0, (struct ibv_wc){.wr_id = receive->id, .status = IBV_WC_WR_FLUSH_ERR});
-}
-
-struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *init)
-{
-	LOCKED;
-	if (quirk("no-srq"))
-		return refuse(EOPNOTSUPP);
-	if (init->attr.max_wr < 1 || init->attr.max_wr >= MAX_DEPTH || init->attr.max_sge > MAX_SGES)
-		return refuse(EINVAL);
-	struct srq *srq = malloc(sizeof *srq);
-	*srq = (struct srq){.verbs = {.context = pd->context, .srq_context = init->srq_context, .pd = pd}};
-	init_receives(&srq->queue, pd, init->attr.max_wr, init->attr.max_sge);
-	srq->queue.pd->users++;
-	return &srq->verbs;
-}
-
-int ibv_destroy_srq(struct ibv_srq *verbs)
-{
-	LOCKED;
-	struct srq *srq = (struct srq *)verbs;
-	if (srq->users)
-		return EBUSY;
-	discard_receives(&srq->queue);
-	srq->queue.pd->users--;
-	free(srq);
-	return 0;
 }
 
 static int post(struct receive_queue *queue, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
@@ -74,21 +47,15 @@ static int post(struct receive_queue *queue, struct ibv_recv_wr *wr, struct ibv_
 	return 0;
 }
 
-int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
-{
-	LOCKED;
-	return post(&((struct srq *)srq)->queue, wr, bad);
-}
-
 int post_recv(struct ibv_qp *verbs, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 {
 	LOCKED;
 	struct qp *qp = (struct qp *)verbs;
-	if (verbs->srq || qp->state == IBV_QPS_RESET) {
+	if (qp->state == IBV_QPS_RESET) {
 		*bad = wr;
 		return EINVAL;
 	}
-	int error = post(&qp->own_receives, wr, bad);
+	int error = post(&qp->receives, wr, bad);
 	if (qp->state == IBV_QPS_ERR)
 		flush_receives(qp);
 	return error;
@@ -125,7 +92,7 @@ static enum ibv_wc_status scatter(struct pd *pd, const struct receive *receive, 
 
 static void arrive(struct qp *qp, const struct packet *packet, const struct port *port)
 {
-	struct receive *receive = take(qp->receives);
+	struct receive *receive = take(&qp->receives);
 	if (!receive)
 		return;
 	// The payload always follows the room for a GRH. With no GRH, that holds rubbish.
@@ -136,7 +103,7 @@ static void arrive(struct qp *qp, const struct packet *packet, const struct port
 	memcpy(bytes + sizeof packet->grh, packet->payload, packet->length);
 	uint32_t length = sizeof packet->grh + packet->length;
 
-	enum ibv_wc_status status = scatter(qp->receives->pd, receive, bytes, length);
+	enum ibv_wc_status status = scatter(qp->receives.pd, receive, bytes, length);
 	complete(qp, 0, (struct ibv_wc){
 		.wr_id = receive->id, .status = status, .opcode = IBV_WC_RECV, .byte_len = length, .imm_data = packet->immediate,
 		.src_qp = packet->source_qpn, .slid = packet->slid, .sl = packet->sl, .dlid_path_bits = packet->dlid & ((1 << port->lmc) - 1),

@@ -17,10 +17,10 @@ static struct {
 	char out[8192], in[8192];
 } memory = {.out = "abcdefgh"};
 
-static struct ibv_qp *create(struct ibv_srq *srq)
+static struct ibv_qp *create(void)
 {
 	struct ibv_qp *qp = ibv_create_qp(pd, &(struct ibv_qp_init_attr){
-		.qp_type = IBV_QPT_UD, .send_cq = sends, .recv_cq = receives, .srq = srq,
+		.qp_type = IBV_QPT_UD, .send_cq = sends, .recv_cq = receives,
 		.cap = {.max_send_wr = DEPTH, .max_recv_wr = DEPTH, .max_send_sge = 3, .max_recv_sge = 1},
 	});
 	assert(qp);
@@ -54,7 +54,7 @@ static int send_bytes(struct ibv_qp *from, struct ibv_qp *to, uint32_t length)
 static int post_buffer(struct ibv_qp *qp, uint32_t length)
 {
 	struct ibv_recv_wr *bad, wr = {.sg_list = (struct ibv_sge[]){piece(memory.in, length)}, .num_sge = 1};
-	return qp->srq ? ibv_post_srq_recv(qp->srq, &wr, &bad) : ibv_post_recv(qp, &wr, &bad);
+	return ibv_post_recv(qp, &wr, &bad);
 }
 
 static struct ibv_wc next(struct ibv_cq *cq)
@@ -67,7 +67,7 @@ static struct ibv_wc next(struct ibv_cq *cq)
 
 static void test_states(void)
 {
-	struct ibv_qp *qp = create(NULL);
+	struct ibv_qp *qp = create();
 	assert(post_buffer(qp, GRH) == EINVAL);
 	assert(move(qp, IBV_QPS_RTR, 0) == EINVAL);
 	assert(move(qp, IBV_QPS_INIT, TO_INIT & ~IBV_QP_QKEY) == EINVAL);
@@ -87,7 +87,7 @@ static void test_states(void)
 
 static void test_limits(uint32_t mtu)
 {
-	struct ibv_qp *qp = start(create(NULL));
+	struct ibv_qp *qp = start(create());
 	assert(!send_bytes(qp, qp, mtu + 1) && next(sends).status == IBV_WC_LOC_LEN_ERR);
 	assert(!send_bytes(qp, qp, 1) && next(sends).status == IBV_WC_WR_FLUSH_ERR);
 	assert(!send_pieces(start(qp), qp, (struct ibv_sge[]){piece((char *)(&memory + 1), 1)}, 1) && next(sends).status == IBV_WC_LOC_PROT_ERR);
@@ -99,22 +99,20 @@ static void test_limits(uint32_t mtu)
 	assert(ibv_destroy_qp(qp) == 0);
 }
 
-static void test_shared_queues(void)
+static void test_shared_completion_queues(void)
 {
-	struct ibv_srq *srq = ibv_create_srq(pd, &(struct ibv_srq_init_attr){.attr = {.max_wr = DEPTH, .max_sge = 1}});
-	struct ibv_qp *qps[] = {start(create(srq)), start(create(srq))};
+	struct ibv_qp *qps[] = {start(create()), start(create())};
 	struct ibv_sge pieces[] = {piece(memory.out + 6, 2), piece(memory.out, 1), piece(memory.out + 3, 2), piece(memory.out, 1)};
 	assert(send_pieces(qps[0], qps[1], pieces, 4) == ENOMEM);
 	for (int i = 0; i < 2; i++) {
 		struct ibv_qp *from = qps[i], *to = qps[1 - i];
-		assert(!post_buffer(from, sizeof memory.in) && !send_pieces(from, to, pieces, 3));
+		assert(!post_buffer(to, sizeof memory.in) && !send_pieces(from, to, pieces, 3));
 		struct ibv_wc sent = next(sends), got = next(receives);
 		assert(sent.status == IBV_WC_SUCCESS && sent.qp_num == from->qp_num);
 		assert(got.status == IBV_WC_SUCCESS && got.qp_num == to->qp_num && got.src_qp == from->qp_num);
 		assert(got.byte_len == GRH + 5 && !(got.wc_flags & IBV_WC_GRH) && memcmp(memory.in + GRH, "ghade", 5) == 0);
 	}
-	assert(ibv_destroy_srq(srq) == EBUSY);
-	assert(!ibv_destroy_qp(qps[0]) && !ibv_destroy_qp(qps[1]) && !ibv_destroy_srq(srq));
+	assert(!ibv_destroy_qp(qps[0]) && !ibv_destroy_qp(qps[1]));
 }
 
 int main(void)
@@ -131,6 +129,6 @@ int main(void)
 	assert(sends && receives && mr && self);
 	test_states();
 	test_limits(128 << port.active_mtu);
-	test_shared_queues();
+	test_shared_completion_queues();
 	return 0;
 }
