@@ -55,11 +55,11 @@ linters:
         dataplane:
           files: ["**/internal/dataplane/*.go", "!$test"]
           list-mode: lax
-          allow: [eoib/eth, eoib/ib, eoib/encap, eoib/mactable, eoib/internal/offload, eoib/internal/largeframe, eoib/internal/backlog, eoib/internal/drop, eoib/internal/sleeper, eoib/internal/fabric$]
+          allow: [eoib/eth, eoib/ib, eoib/encap, eoib/mactable, eoib/internal/offload, eoib/internal/largeframe, eoib/internal/backlog, eoib/internal/priority, eoib/internal/drop, eoib/internal/sleeper, eoib/internal/fabric$]
           deny: [{pkg: eoib/, desc: the engine knows only the pure packages and the fabric contract}]
         standalone:
           list-mode: strict
-          files: ["**/internal/printable/*.go", "**/internal/ratelimit/*.go", "**/internal/drop/*.go", "**/internal/sleeper/*.go", "**/internal/logqueue/*.go", "!$test"]
+          files: ["**/internal/printable/*.go", "**/internal/ratelimit/*.go", "**/internal/drop/*.go", "**/internal/sleeper/*.go", "**/internal/priority/*.go", "**/internal/logqueue/*.go", "!$test"]
           allow: [$gostd, golang.org/x/sys, go.uber.org/zap]
         ibport:
           files: ["**/internal/ibport/*.go", "!$test"]

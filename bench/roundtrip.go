@@ -10,7 +10,6 @@ import (
 	"os/exec"
 	"regexp"
 	"runtime"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -116,8 +115,9 @@ func serveEchoes(listener net.Listener) error {
 }
 
 // echo bounces a byte off the LAN's server, over each connection in turn, and returns each one's times in µs.
-func echo(n *network, length, every time.Duration) (times [echoFlows]sample, err error) {
-	var flows [echoFlows]*os.File
+func echo(n *network, connections int, length, every time.Duration) (times []sample, err error) {
+	times = make([]sample, connections)
+	flows := make([]*os.File, connections)
 	for i := range flows {
 		err = n.host.do(func() error {
 			conn, err := net.DialTCP("tcp4", nil, net.TCPAddrFromAddrPort(netip.AddrPortFrom(n.lan.address, echoPort)))
@@ -132,23 +132,23 @@ func echo(n *network, length, every time.Duration) (times [echoFlows]sample, err
 		defer flows[i].Close() //nolint:errcheck // it has nothing left to send
 	}
 	b := make([]byte, 1)
-	for i, end := 0, time.Now().Add(length); i < echoFlows || time.Now().Before(end); i++ {
+	for i, end := 0, time.Now().Add(length); i < connections || time.Now().Before(end); i++ {
 		time.Sleep(every)
-		flow, start := flows[i%echoFlows], time.Now()
+		flow, start := flows[i%connections], time.Now()
 		if _, err = flow.Write(b); err == nil {
 			_, err = io.ReadFull(flow, b)
 		}
 		if err != nil {
 			return times, err
 		}
-		times[i%echoFlows] = append(times[i%echoFlows], float64(time.Since(start))/float64(time.Microsecond))
+		times[i%connections] = append(times[i%connections], float64(time.Since(start))/float64(time.Microsecond))
 	}
 	return times, nil
 }
 
 // echoMedian is the median round trip of the median connection.
 func echoMedian(n *network, length time.Duration) ([]reading, error) {
-	times, err := echo(n, length, pingEvery)
+	times, err := echo(n, echoFlows, length, pingEvery)
 	if err != nil {
 		return nil, err
 	}
@@ -159,7 +159,8 @@ func echoMedian(n *network, length time.Duration) ([]reading, error) {
 	return []reading{{"", "µs", medians.quantile(0.5)}}, nil
 }
 
-// echoBesideHogs keeps each CPU busy with a loop of ordinary priority.
+// echoBesideHogs keeps each CPU busy with a loop of ordinary priority. It bounces the byte without
+// a pause: after one, the two ends would wait for a CPU themselves, even over loopback.
 func echoBesideHogs(n *network, length time.Duration) ([]reading, error) {
 	for range runtime.NumCPU() {
 		hog, err := startHog(n.lab)
@@ -168,12 +169,11 @@ func echoBesideHogs(n *network, length time.Duration) ([]reading, error) {
 		}
 		defer hog.Kill()
 	}
-	times, err := echo(n, 2*length, time.Millisecond)
+	times, err := echo(n, 1, length, 0)
 	if err != nil {
 		return nil, err
 	}
-	all := slices.Concat(times[:]...)
-	return []reading{{"99th percentile", "µs", all.quantile(0.99)}, {"median", "µs", all.quantile(0.5)}}, nil
+	return []reading{{"99th percentile", "µs", times[0].quantile(0.99)}, {"median", "µs", times[0].quantile(0.5)}}, nil
 }
 
 func startHog(l *lab.Lab) (*lab.Process, error) {

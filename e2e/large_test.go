@@ -108,29 +108,19 @@ func TestTCPWithLongIPv6HeadersOnBothPaths(t *testing.T) {
 // sendWithOptions sends a mebibyte of TCP whose packets carry destination options.
 func sendWithOptions(t *testing.T, from, to *lab.Namespace, address netip.Addr, options []byte) {
 	t.Helper()
-	var listener net.Listener
-	var conn *net.TCPConn
-	check(t, to.Do(func() (err error) {
-		listener, err = net.Listen("tcp", netip.AddrPortFrom(address, 0).String())
-		return err
-	}), from.Do(func() (err error) {
-		conn, err = net.DialTCP("tcp", nil, listener.Addr().(*net.TCPAddr))
-		return err
-	}))
-	receiver, err := listener.Accept()
-	check(t, err, listener.Close())
-	raw, err := conn.SyscallConn()
+	conn, receiver := connect(t, from, to, address)
+	raw, err := conn.(*net.TCPConn).SyscallConn()
 	check(t, err)
 	check(t, raw.Control(func(fd uintptr) {
-		err = unix.SetsockoptString(int(fd), unix.IPPROTO_IPV6, unix.IPV6_DSTOPTS, string(options))
-	}), err, receiver.SetDeadline(time.Now().Add(testenv.Patience)))
+		check(t, unix.SetsockoptString(int(fd), unix.IPPROTO_IPV6, unix.IPV6_DSTOPTS, string(options)))
+	}), receiver.SetDeadline(time.Now().Add(testenv.Patience)))
 	want, sent := sized(guestMAC(1), guestMAC(2), 0, mebibyte), make(chan error, 1)
 	go func() {
 		_, err := conn.Write(want)
 		sent <- errors.Join(err, conn.Close())
 	}()
 	got, err := io.ReadAll(receiver)
-	check(t, err, receiver.Close(), <-sent)
+	check(t, err, <-sent)
 	if !bytes.Equal(got, want) {
 		t.Fatalf("%d bytes came as %d others", len(want), len(got))
 	}

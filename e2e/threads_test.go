@@ -1,14 +1,18 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"slices"
 	"strconv"
 	"testing"
 
+	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
+	"eoib/internal/admin"
+	"eoib/internal/lab"
 	"eoib/internal/testenv"
 )
 
@@ -47,4 +51,38 @@ func TestVNICsTakeTheCPUsInTurn(t *testing.T) {
 		}
 		return nil
 	})
+}
+
+// hasNice waits until all of a process's threads have a nice value.
+func hasNice(t *testing.T, p *lab.Process, want int) {
+	t.Helper()
+	testenv.Eventually(t, func() error {
+		threads, err := procfs.AllThreads(p.PID())
+		check(t, err)
+		for _, thread := range threads {
+			if stat, err := thread.Stat(); err != nil || stat.Nice != want {
+				return errors.Join(fmt.Errorf("thread %d has nice %d, want %d", thread.PID, stat.Nice, want), err)
+			}
+		}
+		return nil
+	})
+}
+
+func TestPriorityIsRaisedUnlessFloodedOrChosen(t *testing.T) {
+	l := newLeaf(t, "")
+	hasNice(t, l.gw.Process, -20)
+
+	// A thread that polls never sleeps, so it counts as flooded until it stops.
+	a := l.edge(stationA, "--busy-poll", "500ms")
+	mustRun(t, a.Namespace, "sysctl -q net.ipv6.conf.eoib0.disable_ipv6=1")
+	pinger, err := a.Start("ping", "-nq", "-i", "0.1", "-w", "60", lan.IPv4().String())
+	check(t, err)
+	hasNice(t, a.Process, 0)
+	pinger.Kill()
+	hasNice(t, a.Process, -20)
+
+	d := l.machine("chosen").Daemon("eoibhost", "chosen")
+	d.Process, err = d.Start(slices.Concat([]string{"nice", "-n", "3", d.Binary, "run"}, d.Flags)...)
+	check(t, err, d.Await(admin.Forwarding))
+	hasNice(t, d.Process, 3)
 }

@@ -5,6 +5,7 @@ package e2e
 import (
 	"fmt"
 	"os"
+	"regexp"
 	"testing"
 
 	"eoib/eth"
@@ -102,6 +103,28 @@ func TestGuestVerbsAtMTU1024(t *testing.T) {
 func TestGuestVerbsAtMTU4096(t *testing.T) {
 	s := newSoftRoCE(t, 4200, "--fabric-mtu", "4096")
 	s.carries(t, 4096)
+
+	t.Run("large frames and flow queues carry several transfers at once", func(t *testing.T) {
+		shows(t, s.machines[0], "numqueues 16", "ip -d link show host2")
+		capture := printCapture(t, s.agents[0])
+		testenv.Eventually(t, func() error {
+			const size = 128 << 10
+			to2, to3 := lab.Station(2).IPv4(), lab.Station(3).IPv6()
+			for _, stream := range []*stream{
+				openStream(t, s.LAN, s.machines[0], to2, size, 0), openStream(t, s.machines[1], s.machines[0], to2, size, 0),
+				openStream(t, s.machines[0], s.machines[1], to3, size, 0), openStream(t, s.machines[0], s.LAN, lan.IPv4(), size, 0),
+			} {
+				stream.wait()
+			}
+			for _, way := range []string{"In ", "Out"} {
+				if !regexp.MustCompile(way + " .*EoIB large id .* segment 1").MatchString(capture.Log()) {
+					return fmt.Errorf("the capture shows no large frame for %q", way)
+				}
+			}
+			return nil
+		})
+		capture.Kill()
+	})
 
 	t.Run("an 802.1Q device carries TCP", func(t *testing.T) {
 		for i, end := range []struct {

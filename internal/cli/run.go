@@ -12,6 +12,7 @@ import (
 
 	"eoib/internal/daemonlog"
 	"eoib/internal/logqueue"
+	"eoib/internal/priority"
 	"eoib/internal/restartkeys"
 )
 
@@ -43,6 +44,9 @@ func (c *runCommand[C, P]) Run(ctx context.Context, t *terminal, line *kong.Cont
 	}
 
 	config := apply()
+	if err := priority.Raise(); err != nil {
+		log.Info("running at the ordinary priority, so frames may wait for a busy CPU", zap.NamedError("why", err))
+	}
 	reloads, stopped := make(chan C), make(chan error, 1)
 	go func() { stopped <- c.role.Run(ctx, config, reloads) }()
 	var next C

@@ -77,6 +77,7 @@ type Engine struct {
 	sleeper    *sleeper.Thread // set by NewThreads
 	limits     Limits
 	injections chan Injection
+	load       load
 
 	lapses       uint32 // of the lease, as last seen
 	discardUntil time.Duration
@@ -153,18 +154,33 @@ func (e *Engine) inject(ctx context.Context, injection Injection) {
 	}
 }
 
-// run forwards until stop is set and the engine is woken.
-func (e *Engine) run(stop *atomic.Bool) {
-	active := e.Clock()
+// run forwards until stop is set and the engine is woken. It calls setFlooded with each change.
+func (e *Engine) run(stop *atomic.Bool, setFlooded func(bool)) {
+	now := e.Clock()
+	active, flooded := now, false
+	e.load.start = now
 	for !stop.Load() {
-		now := e.Clock()
 		worked, more := e.Turn(now)
 		if worked {
 			active = now
 		}
-		if idle := now - active; !more && idle >= e.BusyPoll {
-			e.sleep(now, idle)
+		if e.load.isFlooded(now) != flooded {
+			flooded = !flooded
+			setFlooded(flooded)
 		}
+		idle := now - active
+		now = e.Clock()
+		if !more && idle >= e.BusyPoll {
+			before := now
+			waited := e.sleep(now, idle, flooded)
+			now = e.Clock()
+			if waited {
+				e.load.slept += now - before
+			}
+		}
+	}
+	if flooded {
+		setFlooded(false)
 	}
 }
 
@@ -182,12 +198,13 @@ func (e *Engine) Turn(now time.Duration) (worked, more bool) {
 	return received || transmitted, more || e.backlog.Frames() > 0
 }
 
-// sleep arms the QP, looks at it once more, and waits for something to do.
-func (e *Engine) sleep(now, idle time.Duration) {
+// sleep arms the QP, looks at it once more, and waits for something to do. It reports
+// whether it had to wait. While the engine is flooded it also wakes to see that end.
+func (e *Engine) sleep(now, idle time.Duration, flooded bool) bool {
 	fabric, ethernet := e.QP.Arm(e.blocked), e.Ethernet.FD()
 	if e.receive(now) || e.blocked && e.reap() > 0 {
 		e.QP.Disarm(false)
-		return
+		return false
 	}
 	if e.blocked || e.ethernetGone {
 		ethernet = -1 // a full ring pushes back: the frames wait in the kernel
@@ -196,12 +213,13 @@ func (e *Engine) sleep(now, idle time.Duration) {
 	switch {
 	case fabric < 0 || e.ethernetGone:
 		signalled = e.sleeper.Sleep(fabric, ethernet, retryEvery)
-	case idle < rawSleepFor:
+	case idle < rawSleepFor || flooded:
 		signalled = e.sleeper.SleepRaw(fabric, ethernet, rawSleepFor)
 	default:
 		signalled = e.sleeper.Sleep(fabric, ethernet, sleeper.Forever)
 	}
 	e.QP.Disarm(signalled)
+	return true
 }
 
 // check refuses the frames that no switch would forward.

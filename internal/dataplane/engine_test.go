@@ -235,7 +235,7 @@ func testBadFrames(t *testing.T, large bool) {
 		{want: drop.BadHeader, datagram: header[:3]},
 		{want: drop.BadHeader, datagram: slices.Concat([]byte{0xD0, 0, 0, 0}, good)},
 		{want: drop.BadHeader, datagram: slices.Concat([]byte{0xE0, 0, 0, 0}, good)},
-		{want: drop.BadOffload, datagram: slices.Concat([]byte{0xD0, 0, 0, 0, 1, 0, 1, 0}, good)},
+		{want: drop.BadHeader, datagram: slices.Concat([]byte{0xD0, 0, 0, 0, 1, 0, 1, 0}, good)},
 		{want: drop.Reassembly, datagram: slices.Concat([]byte{0xD0, 0x01, 0, 1}, good)},
 		{want: drop.Runt, datagram: header},
 		{want: drop.BadSource, datagram: slices.Concat(header, groupSource)},

@@ -37,7 +37,7 @@ func (e *Engine) forwardLarge(first *backlog.Datagram, segmentation offload.Segm
 		pieces, length = append(pieces, d.Payload[encap.HeaderLen:]), length+len(d.Payload)-encap.HeaderLen
 	}
 	if first.Multicast || !e.large.Inspect(head, length, segmentation) {
-		e.Drops.Add(drop.BadOffload, 1)
+		e.Drops.Add(drop.BadHeader, 1)
 		return
 	}
 	segments, bytes := e.large.Segments()

@@ -80,7 +80,7 @@ func TestADamagedLargeFrameIsLostAloneAndWhole(t *testing.T) {
 		r.qp.arrived = damage(datagramsOf(true, randomPacket(t, 1, 9000), randomPacket(t, 2, 9000)))
 		r.forward(nil)
 		counts := r.Drops.Counts()
-		if !sameFrames(r.ethernet.written, want) || counts[drop.Reassembly]+counts[drop.BadOffload] == 0 || r.qp.lent != 0 {
+		if !sameFrames(r.ethernet.written, want) || counts[drop.Reassembly]+counts[drop.BadHeader] == 0 || r.qp.lent != 0 {
 			t.Errorf("%s: %d frames came, %d buffers are held, and the drops are %v", name, len(r.ethernet.written), r.qp.lent, counts)
 		}
 	}

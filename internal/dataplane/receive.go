@@ -74,6 +74,7 @@ func (e *Engine) forwardBatch(now time.Duration) {
 	for spent := 0; spent < writeBudget && e.backlog.Frames() > 0; {
 		first, cost := e.backlog.Next()
 		spent += cost
+		e.load.add(cost)
 		d := &first.Received
 		if last.appliesTo(d) {
 			e.accepted.add(1, len(d.Payload)-encap.HeaderLen)

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"eoib/internal/priority"
 	"eoib/internal/sleeper"
 )
 
@@ -46,7 +47,7 @@ func (t *Threads) Start(cpus []uint16, warn func(error)) {
 					warn(err)
 				}
 			}
-			engine.run(&t.stopped)
+			engine.run(&t.stopped, priority.SetFlooded)
 		})
 	}
 }

@@ -93,6 +93,7 @@ func (e *Engine) split() {
 		default:
 			p := &e.unsent[0]
 			e.unsent = e.unsent[1:]
+			e.load.add(len(p.Frame()))
 			if reason := e.route(p); reason != drop.None {
 				e.Drops.Add(reason, 1)
 			}

@@ -1,0 +1,39 @@
+package dataplane
+
+import "time"
+
+const (
+	// loadWindow is how long the load is watched before it is judged.
+	loadWindow = 20 * time.Millisecond
+	// floodLasts is how long an engine counts as flooded after it last was.
+	floodLasts = 250 * time.Millisecond
+	// An engine is flooded if it sleeps for less than one part in leastSleep of the time. It also
+	// is by more than floodRate packets a second, if their mean length is below floodLen.
+	leastSleep = 20
+	floodRate  = 50_000
+	floodLen   = 4 << 10
+)
+
+// load is what an engine has done since the start of a window.
+type load struct {
+	start, slept   time.Duration
+	packets, bytes int // a large frame is one packet
+	floodedUntil   time.Duration
+}
+
+func (l *load) add(length int) {
+	l.packets++
+	l.bytes += length
+}
+
+// isFlooded also starts a new window when it is time.
+func (l *load) isFlooded(now time.Duration) bool {
+	if length := now - l.start; length >= loadWindow {
+		manySmall := time.Duration(l.packets)*(time.Second/floodRate) > length && l.bytes < l.packets*floodLen
+		if manySmall || l.slept < length/leastSleep {
+			l.floodedUntil = now + floodLasts
+		}
+		*l = load{start: now, floodedUntil: l.floodedUntil}
+	}
+	return now < l.floodedUntil
+}
