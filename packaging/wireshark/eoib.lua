@@ -180,12 +180,16 @@ function proto.dissector(tvb, pinfo, root)
 	for _ = 1, count do signature(r, tree) end
 end
 
+-- Wireshark leaves InfiniBand's padding on a payload, where it would pass for optional fields.
+local pad_count = Field.new("infiniband.bth.padcnt")
+
 proto:register_heuristic("infiniband.payload", function(tvb, pinfo, root)
 	-- An IPv4 header begins with the same byte, but its length follows the next.
 	if tvb:len() <= HEADER_LEN or tvb(0, 1):uint() ~= MAGIC or tvb(1, 1):uint() ~= VERSION or tvb(3, 1):uint() > 2 then
 		return false
 	end
-	proto.dissector:call(tvb, pinfo, root)
+	local padding = pad_count()
+	proto.dissector:call(tvb(0, tvb:len() - (padding and padding.value or 0)):tvb(), pinfo, root)
 	return true
 end)
 
