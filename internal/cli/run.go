@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
 
 	"github.com/alecthomas/kong"
 	"go.uber.org/zap"
@@ -45,7 +46,11 @@ func (c *runCommand[C, P]) Run(ctx context.Context, t *terminal, line *kong.Cont
 
 	config := apply()
 	if err := priority.Raise(); err != nil {
-		log.Info("running at the ordinary priority, so frames may wait for a busy CPU", zap.NamedError("why", err))
+		// It is said a little later, so that a daemon which cannot start says only why.
+		notice := time.AfterFunc(time.Second, func() {
+			log.Info("running at the ordinary priority, so frames may wait for a busy CPU", zap.NamedError("why", err))
+		})
+		defer notice.Stop()
 	}
 	reloads, stopped := make(chan C), make(chan error, 1)
 	go func() { stopped <- c.role.Run(ctx, config, reloads) }()
