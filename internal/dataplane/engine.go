@@ -172,7 +172,12 @@ func (e *Engine) run(stop *atomic.Bool, setFlooded func(bool)) {
 		now = e.Clock()
 		if !more && idle >= e.BusyPoll {
 			before := now
-			waited := e.sleep(now, idle, flooded)
+			waited := true
+			if worked && e.load.bulk && !e.blocked {
+				e.sleeper.SleepRaw(-1, -1, bulkPause)
+			} else {
+				waited = e.sleep(now, idle, flooded)
+			}
 			now = e.Clock()
 			if waited {
 				e.load.slept += now - before

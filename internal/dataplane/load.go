@@ -12,6 +12,12 @@ const (
 	leastSleep = 20
 	floodRate  = 50_000
 	floodLen   = 4 << 10
+
+	// A wake-up costs about as much as a large frame. So while more than bulkRate bytes a second
+	// pass, an engine that runs out of work pauses for bulkPause and lets frames gather, as an
+	// adapter moderates its interrupts. The kernel's timer slack adds up to 50 µs.
+	bulkRate  = 2_000_000_000 / 8
+	bulkPause = 60 * time.Microsecond
 )
 
 // load is what an engine has done since the start of a window.
@@ -19,6 +25,7 @@ type load struct {
 	start, slept   time.Duration
 	packets, bytes int // a large frame is one packet
 	floodedUntil   time.Duration
+	bulk           bool // as of the last window
 }
 
 func (l *load) add(length int) {
@@ -33,7 +40,7 @@ func (l *load) isFlooded(now time.Duration) bool {
 		if manySmall || l.slept < length/leastSleep {
 			l.floodedUntil = now + floodLasts
 		}
-		*l = load{start: now, floodedUntil: l.floodedUntil}
+		*l = load{start: now, floodedUntil: l.floodedUntil, bulk: time.Duration(l.bytes)*(time.Second/bulkRate) > length}
 	}
 	return now < l.floodedUntil
 }

@@ -31,3 +31,15 @@ func TestWhatCountsAsAFlood(t *testing.T) {
 		}
 	}
 }
+
+func TestBulkIsJudgedByTheLastWindow(t *testing.T) {
+	const bytesAtLimit = int(bulkRate * loadWindow / time.Second)
+	var l load
+	for i, bytes := range []int{bytesAtLimit, bytesAtLimit + 1, 0} {
+		l.add(bytes)
+		l.isFlooded(time.Duration(i+1) * loadWindow)
+		if l.bulk != (bytes > bytesAtLimit) {
+			t.Errorf("%d bytes in a window count as bulk: %v", bytes, l.bulk)
+		}
+	}
+}
