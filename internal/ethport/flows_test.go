@@ -32,6 +32,47 @@ func TestANewFlowIsReadBeforeAnotherFlowsBacklog(t *testing.T) {
 	})
 }
 
+func TestAnIgnoredFlowIsReadButWakesNobody(t *testing.T) {
+	eachKind(t, func(t *testing.T, kind portKind) {
+		port, peer := withPeer(t, kind, Config{})
+		q, busy := port.Queues()[0], stream{count: 1, size: 20}.frames()
+		step := func(when string, frames []eth.Frame, wantReady bool) {
+			t.Helper()
+			send(t, peer, frames)
+			if wantReady {
+				testenv.Eventually(t, func() error {
+					if !isReady(t, q) {
+						return fmt.Errorf("%s, a frame does not make the descriptor readable", when)
+					}
+					return nil
+				})
+			} else if isReady(t, q) {
+				t.Errorf("%s, a frame makes the descriptor readable", when)
+			}
+			expect(t, port, frames)
+		}
+		must := func(change func() bool) {
+			t.Helper()
+			if !change() {
+				t.Fatal("the kernel refused a change of the epoll set")
+			}
+		}
+		for range 2 * busyFrames { // a period may end among them
+			step("at first", busy, true)
+		}
+		must(q.IgnoreBusy)
+		step("while its flow is ignored", busy, false)
+		must(q.WatchAll)
+		step("after WatchAll", busy, true)
+		must(q.IgnoreBusy)
+		for range 2 * periodReads {
+			expect(t, port, nil)
+		}
+		must(q.IgnoreBusy)
+		step("once its flow is quiet again", busy, true)
+	})
+}
+
 func TestSmallFramesTakeLittleSpace(t *testing.T) {
 	eachKind(t, func(t *testing.T, kind portKind) {
 		port, peer := withPeer(t, kind, Config{})

@@ -78,14 +78,17 @@ func (q *Queue) Read(space []byte, into []offload.Packet) (n, used int, err erro
 	for _, event := range ready {
 		waiting |= 1 << event.Fd
 	}
-	f.backlogged &= waiting
+	f.backlogged = f.backlogged&waiting | f.unwatched
+	waiting |= f.unwatched
+	f.countRead()
 	read := func(i int) {
-		var drained bool
+		drained, before := false, b.packets
 		if q.socket != nil {
 			drained = q.socket.read(&f.queues[i], &b)
 		} else {
 			drained, err = q.readTAP(f.queues[i].fd, &b)
 		}
+		f.count(i, b.packets-before)
 		if drained {
 			waiting &^= 1 << i
 		}

@@ -44,6 +44,11 @@ func rawEpoll(fd int, events []unix.EpollEvent) int {
 	return int(n)
 }
 
+func rawEpollControl(epoll, operation, fd int, event *unix.EpollEvent) unix.Errno {
+	_, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_CTL, uintptr(epoll), uintptr(operation), uintptr(fd), uintptr(unsafe.Pointer(event)), 0, 0)
+	return errno
+}
+
 // auxiliary is the one control message of a packet socket.
 type auxiliary struct {
 	unix.Cmsghdr
