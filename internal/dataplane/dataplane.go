@@ -15,6 +15,10 @@ import (
 // Ethernet is one queue of a TAP or an uplink. No method blocks.
 type Ethernet interface {
 	FD() int
+	// IgnoreBusy keeps the flows that have many frames from making FD readable, and WatchAll
+	// undoes that. Each reports whether it could.
+	IgnoreBusy() bool
+	WatchAll() bool
 	// Read puts waiting frames into space, each with room for a tag before it, and
 	// returns how much of space they take. It fails only if the device is gone.
 	Read(space []byte, into []offload.Packet) (n, used int, err error)

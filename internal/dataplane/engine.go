@@ -32,12 +32,6 @@ const (
 	receiveBatch = 256
 	// writeBudget is what one turn takes from the backlog, by its measure of cost.
 	writeBudget = receiveBatch * backlog.MinCost
-
-	// For this long after its last frame an engine sleeps in a raw system call, which is
-	// cheaper to wake from but keeps a P from Go's scheduler.
-	rawSleepFor = 100 * time.Millisecond
-	// retryEvery paces the polling of a QP or a device that has failed.
-	retryEvery = 50 * time.Millisecond
 )
 
 // Traffic counts frames and their bytes. Several engines may share one.
@@ -154,41 +148,6 @@ func (e *Engine) inject(ctx context.Context, injection Injection) {
 	}
 }
 
-// run forwards until stop is set and the engine is woken. It calls setFlooded with each change.
-func (e *Engine) run(stop *atomic.Bool, setFlooded func(bool)) {
-	now := e.Clock()
-	active, flooded := now, false
-	e.load.start = now
-	for !stop.Load() {
-		worked, more := e.Turn(now)
-		if worked {
-			active = now
-		}
-		if e.load.isFlooded(now) != flooded {
-			flooded = !flooded
-			setFlooded(flooded)
-		}
-		idle := now - active
-		now = e.Clock()
-		if !more && idle >= e.BusyPoll {
-			before := now
-			waited := true
-			if worked && e.load.bulk && !e.blocked {
-				e.sleeper.SleepRaw(-1, -1, bulkPause)
-			} else {
-				waited = e.sleep(now, idle, flooded)
-			}
-			now = e.Clock()
-			if waited {
-				e.load.slept += now - before
-			}
-		}
-	}
-	if flooded {
-		setFlooded(false)
-	}
-}
-
 // Turn moves one batch each way, and reports whether either side may have more.
 // Ethernet comes second, because the kernel often has the answer to what was just
 // written ready by the time that the write returns.
@@ -201,30 +160,6 @@ func (e *Engine) Turn(now time.Duration) (worked, more bool) {
 	received := e.receive(now)
 	transmitted, more := e.transmit()
 	return received || transmitted, more || e.backlog.Frames() > 0
-}
-
-// sleep arms the QP, looks at it once more, and waits for something to do. It reports
-// whether it had to wait. While the engine is flooded it also wakes to see that end.
-func (e *Engine) sleep(now, idle time.Duration, flooded bool) bool {
-	fabric, ethernet := e.QP.Arm(e.blocked), e.Ethernet.FD()
-	if e.receive(now) || e.blocked && e.reap() > 0 {
-		e.QP.Disarm(false)
-		return false
-	}
-	if e.blocked || e.ethernetGone {
-		ethernet = -1 // a full ring pushes back: the frames wait in the kernel
-	}
-	var signalled bool
-	switch {
-	case fabric < 0 || e.ethernetGone:
-		signalled = e.sleeper.Sleep(fabric, ethernet, retryEvery)
-	case idle < rawSleepFor || flooded:
-		signalled = e.sleeper.SleepRaw(fabric, ethernet, rawSleepFor)
-	default:
-		signalled = e.sleeper.Sleep(fabric, ethernet, sleeper.Forever)
-	}
-	e.QP.Disarm(signalled)
-	return true
 }
 
 // check refuses the frames that no switch would forward.

@@ -5,29 +5,62 @@ import (
 	"time"
 )
 
-func TestWhatCountsAsAFlood(t *testing.T) {
+// window plays one window in which the engine sleeps for so long, and returns its end.
+func (l *load) window(slept time.Duration) (end time.Duration) {
+	l.slept, end = slept, l.start+loadWindow
+	l.judge(end)
+	return end
+}
+
+func TestManySmallFramesAreAFlood(t *testing.T) {
 	const packetsAtLimit = int(floodRate * loadWindow / time.Second)
 	for name, c := range map[string]struct {
 		packets, length int
-		slept           time.Duration
 		want            bool
 	}{
-		"idle":               {0, 0, loadWindow, false},
-		"some small frames":  {packetsAtLimit, 64, loadWindow / 2, false},
-		"many small frames":  {packetsAtLimit + 1, 1500, loadWindow / 2, true},
-		"many large frames":  {2 * packetsAtLimit, 32 << 10, loadWindow / 2, false},
-		"no time for a rest": {10, 64 << 10, loadWindow / 25, true},
+		"idle":              {0, 0, false},
+		"some small frames": {packetsAtLimit, 64, false},
+		"many small frames": {packetsAtLimit + 1, 1500, true},
+		"many large frames": {2 * packetsAtLimit, 32 << 10, false},
 	} {
-		l := load{slept: c.slept}
+		var l load
 		for range c.packets {
 			l.add(c.length)
 		}
-		if l.isFlooded(loadWindow-1) || l.isFlooded(loadWindow) != c.want {
-			t.Errorf("%s: want flooded to be %v, from the end of the window", name, c.want)
+		if l.judge(loadWindow - 1); l.isFlooded(loadWindow - 1) {
+			t.Errorf("%s: judged before the end of the window", name)
 		}
-		l.slept = floodLasts
-		if l.isFlooded(loadWindow+floodLasts-1) != c.want || l.isFlooded(loadWindow+floodLasts) {
+		end := l.window(loadWindow / 2)
+		if l.isFlooded(end) != c.want {
+			t.Errorf("%s: want flooded to be %v", name, c.want)
+		}
+		l.window(loadWindow)
+		if l.isFlooded(end+floodLasts-1) != c.want || l.isFlooded(end+floodLasts) {
 			t.Errorf("%s: a flood must count for %v after its end", name, floodLasts)
+		}
+	}
+}
+
+func TestTooLittleSleepIsAFloodOnceItAddsUp(t *testing.T) {
+	const enough, never = loadWindow / leastSleep, time.Minute
+	for name, c := range map[string]struct {
+		sleeps []time.Duration // for each window, over and over
+		want   time.Duration
+	}{
+		"no sleep":          {[]time.Duration{0}, 200 * time.Millisecond},
+		"half enough":       {[]time.Duration{enough / 2}, 400 * time.Millisecond},
+		"just enough":       {[]time.Duration{enough}, never},
+		"awake in spells":   {[]time.Duration{0, 0, 0, 0, 5 * enough}, never},
+		"too short a break": {[]time.Duration{enough, 0}, 400 * time.Millisecond},
+	} {
+		var l load
+		l.window(loadWindow) // sleep cannot be saved up
+		start := l.start
+		for i := 0; l.start-start < never && !l.isFlooded(l.start); i++ {
+			l.window(c.sleeps[i%len(c.sleeps)])
+		}
+		if got := l.start - start; got != c.want {
+			t.Errorf("%s: flooded after %v, want %v", name, got, c.want)
 		}
 	}
 }
@@ -35,9 +68,9 @@ func TestWhatCountsAsAFlood(t *testing.T) {
 func TestBulkIsJudgedByTheLastWindow(t *testing.T) {
 	const bytesAtLimit = int(bulkRate * loadWindow / time.Second)
 	var l load
-	for i, bytes := range []int{bytesAtLimit, bytesAtLimit + 1, 0} {
+	for _, bytes := range []int{bytesAtLimit, bytesAtLimit + 1, 0} {
 		l.add(bytes)
-		l.isFlooded(time.Duration(i+1) * loadWindow)
+		l.window(loadWindow)
 		if l.bulk != (bytes > bytesAtLimit) {
 			t.Errorf("%d bytes in a window count as bulk: %v", bytes, l.bulk)
 		}

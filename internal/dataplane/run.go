@@ -1,0 +1,91 @@
+package dataplane
+
+import (
+	"sync/atomic"
+	"time"
+
+	"eoib/internal/sleeper"
+)
+
+const (
+	// For this long after its last frame an engine sleeps in a raw system call, which is
+	// cheaper to wake from but keeps a P from Go's scheduler.
+	rawSleepFor = 100 * time.Millisecond
+	// nudgeAfter is when an engine wakes once more after its last frame. On a busy CPU the kernel
+	// may leave the process that got the frame waiting until its next tick, which can be 4 ms away.
+	// Any wake-up makes it choose again.
+	nudgeAfter = 500 * time.Microsecond
+	// retryEvery paces the polling of a QP or a device that has failed.
+	retryEvery = 50 * time.Millisecond
+)
+
+// run forwards until stop is set and the engine is woken. It calls setFlooded with each change.
+func (e *Engine) run(stop *atomic.Bool, setFlooded func(bool)) {
+	now := e.Clock()
+	active, flooded := now, false
+	e.load.start = now
+	for !stop.Load() {
+		worked, more := e.Turn(now)
+		if worked {
+			active = now
+		}
+		e.load.judge(now)
+		if e.load.isFlooded(now) != flooded {
+			flooded = !flooded
+			setFlooded(flooded)
+		}
+		idle := now - active
+		now = e.Clock()
+		if more || idle < e.BusyPoll {
+			continue
+		}
+		before, waited := now, true
+		if worked && e.load.bulk && !e.blocked {
+			e.pause()
+		} else {
+			waited = e.sleep(now, idle)
+		}
+		now = e.Clock()
+		if waited {
+			e.load.slept += now - before
+		}
+	}
+	if flooded {
+		setFlooded(false)
+	}
+}
+
+// pause lets the frames of busy flows gather. A frame of any other from Ethernet ends it.
+func (e *Engine) pause() {
+	quiet := -1
+	if !e.ethernetGone && e.Ethernet.IgnoreBusy() {
+		quiet = e.Ethernet.FD()
+	}
+	e.sleeper.SleepRaw(-1, quiet, bulkPause)
+}
+
+// sleep arms the QP, looks at it once more, and waits for something to do. It reports
+// whether it had to wait. While the engine is flooded it also wakes to see that end.
+func (e *Engine) sleep(now, idle time.Duration) bool {
+	fabric, ethernet := e.QP.Arm(e.blocked), e.Ethernet.FD()
+	if e.receive(now) || e.blocked && e.reap() > 0 {
+		e.QP.Disarm(false)
+		return false
+	}
+	if e.blocked || e.ethernetGone {
+		ethernet = -1 // a full ring pushes back: the frames wait in the kernel
+	}
+	var signalled bool
+	switch {
+	case fabric < 0 || e.ethernetGone || !e.blocked && !e.Ethernet.WatchAll():
+		signalled = e.sleeper.Sleep(fabric, ethernet, retryEvery)
+	case idle < nudgeAfter:
+		signalled = e.sleeper.SleepRaw(fabric, ethernet, nudgeAfter)
+	case idle < rawSleepFor || e.load.isFlooded(now):
+		signalled = e.sleeper.SleepRaw(fabric, ethernet, rawSleepFor)
+	default:
+		signalled = e.sleeper.Sleep(fabric, ethernet, sleeper.Forever)
+	}
+	e.QP.Disarm(signalled)
+	return true
+}
