@@ -12,36 +12,49 @@ import (
 	"eoib/internal/offload"
 )
 
-// Datagram is one that waits. The first of a frame's datagrams stands for the frame.
-type Datagram struct {
-	ib.Received
-	// Next is the frame's next datagram, or nil.
-	Next *Datagram
+// Frame is one that waits, or whose datagrams are still arriving.
+type Frame struct {
+	ib.Received // its first datagram
+	Header      largeframe.Header
 
-	isCopy bool // Payload is the Backlog's own memory, and the receive buffer was given back
+	flow uint16
+	cost int32
+	tail *tail  // nil if it has only one datagram
+	next *Frame // in its flow, or else among the free
+}
 
-	// For a frame's first datagram.
-	flow      uint16
-	cost      int32
-	nextFrame *Datagram // in its flow, or else among the free
+// tail is a frame's datagrams after the first.
+type tail struct {
+	payloads [][]byte
+	buffers  []ib.Buffer
+	copies   [][]byte // the payloads that lie in the Backlog's own memory, and so have no buffer
+}
+
+// Rest returns the payloads of the frame's datagrams after the first, each with its header.
+func (f *Frame) Rest() [][]byte {
+	if f.tail == nil {
+		return nil
+	}
+	return f.tail.payloads
 }
 
 // Backlog is the datagrams of one queue pair.
 type Backlog struct {
-	unused  []Datagram // never used yet, and so not resident
-	free    *Datagram
-	room    int
-	spent   []ib.Buffer
-	lost    int
-	flows   flowQueues
-	partial partialFrames
+	unused    []Frame // never used yet, and so not resident
+	free      *Frame
+	freeTails []*tail // allocated as they are first needed
+	room      int
+	spent     []ib.Buffer
+	lost      int
+	flows     flowQueues
+	partial   partialFrames
 }
 
 // New returns a Backlog for a queue pair with this many receive buffers.
 func New(buffers int) *Backlog {
 	capacity := buffers + maxPartialFrames + maxCopies
 	return &Backlog{
-		unused: make([]Datagram, capacity), room: capacity, spent: make([]ib.Buffer, 0, 2*capacity),
+		unused: make([]Frame, capacity), room: capacity, spent: make([]ib.Buffer, 0, 2*capacity),
 		partial: partialFrames{open: make([]partialFrame, 0, maxPartialFrames), mayHold: buffers / 4},
 	}
 }
@@ -52,7 +65,7 @@ func (b *Backlog) Room() int { return b.room }
 // Frames returns how many whole frames wait.
 func (b *Backlog) Frames() int { return b.flows.frames }
 
-// Add takes a datagram that largeframe.Parse split into h and rest.
+// Add takes a datagram that was parsed into h and rest.
 func (b *Backlog) Add(now time.Duration, received *ib.Received, h *largeframe.Header, rest []byte) {
 	if len(b.partial.open) > 0 && b.extend(received, h) {
 		return
@@ -62,49 +75,55 @@ func (b *Backlog) Add(now time.Duration, received *ib.Received, h *largeframe.He
 		b.lost++
 		return
 	}
-	d := b.keep(received)
-	d.flow, d.cost = uint16(offload.FlowHash(rest)>>(64-flowBits)), int32(max(len(rest), MinCost))
-	if h.More {
-		b.begin(now, d, h)
+	f := b.free
+	if f != nil {
+		b.free = f.next
 	} else {
-		b.flows.push(d)
+		f, b.unused = &b.unused[0], b.unused[1:]
+	}
+	b.room--
+	f.flow, f.cost = uint16(offload.FlowHash(rest)>>(64-flowBits)), int32(max(len(rest), MinCost))
+	f.Received, f.Header, f.tail, f.next = *received, *h, nil, nil
+	if h.More {
+		b.begin(now, f)
+	} else {
+		b.flows.push(f)
 	}
 }
 
 // Refuse gives back the buffer of a datagram that was not added.
 func (b *Backlog) Refuse(received *ib.Received) { b.spent = append(b.spent, received.Buffer) }
 
-func (b *Backlog) keep(received *ib.Received) *Datagram {
-	d := b.free
-	if d != nil {
-		b.free = d.nextFrame
-	} else {
-		d, b.unused = &b.unused[0], b.unused[1:]
-	}
-	b.room--
-	d.Received, d.Next, d.nextFrame, d.isCopy = *received, nil, nil, false
-	return d
-}
-
 // Next removes the frame whose turn it is, and returns it with its cost: its length, or MinCost
-// if that is more. It needs Frames above 0. The datagrams are valid until the next Add, and their
+// if that is more. It needs Frames above 0. The frame is valid until the next Add, and its
 // payloads until then or until the buffers from Spent are released.
-func (b *Backlog) Next() (first *Datagram, cost int) {
-	first = b.flows.pop()
-	b.recycle(first)
-	return first, int(first.cost)
+func (b *Backlog) Next() (f *Frame, cost int) {
+	f = b.flows.pop()
+	b.recycle(f)
+	return f, int(f.cost)
 }
 
-func (b *Backlog) recycle(first *Datagram) {
-	for d := first; d != nil; d = d.Next {
-		if d.isCopy {
-			b.partial.spare = append(b.partial.spare, d.Payload[:0])
-		} else {
-			b.spent = append(b.spent, d.Buffer)
-		}
-		d.nextFrame, b.free = b.free, d
-		b.room++
+func (b *Backlog) recycle(f *Frame) {
+	b.spent = append(b.spent, f.Buffer)
+	b.room++
+	if t := f.tail; t != nil {
+		b.spent = append(b.spent, t.buffers...)
+		b.partial.spare = append(b.partial.spare, t.copies...)
+		b.room += len(t.payloads)
+		b.freeTails = append(b.freeTails, t)
 	}
+	f.next, b.free = b.free, f
+}
+
+func (b *Backlog) newTail() *tail {
+	last := len(b.freeTails) - 1
+	if last < 0 {
+		return new(tail)
+	}
+	t := b.freeTails[last]
+	b.freeTails = b.freeTails[:last]
+	t.payloads, t.buffers, t.copies = t.payloads[:0], t.buffers[:0], t.copies[:0]
+	return t
 }
 
 // Spent returns the receive buffers that are no longer needed, and how many partial frames and

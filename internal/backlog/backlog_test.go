@@ -56,9 +56,8 @@ func (r *rig) release() {
 }
 
 func (r *rig) next() (frame []byte) {
-	for d, _ := r.Next(); d != nil; d = d.Next {
-		frame = append(frame, d.Payload...)
-	}
+	f, _ := r.Next()
+	frame = slices.Concat(f.Payload, slices.Concat(f.Rest()...))
 	r.release()
 	return frame
 }

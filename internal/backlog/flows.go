@@ -11,7 +11,7 @@ const (
 
 // flow is the frames with one hash, in the order of their arrival.
 type flow struct {
-	head, tail *Datagram
+	head, tail *Frame
 	credit     int32
 	listed     bool
 	next       *flow
@@ -36,14 +36,14 @@ type flowQueues struct {
 	frames      int
 }
 
-func (q *flowQueues) push(d *Datagram) {
-	f := &q.flows[d.flow]
+func (q *flowQueues) push(frame *Frame) {
+	f := &q.flows[frame.flow]
 	if f.head == nil {
-		f.head = d
+		f.head = frame
 	} else {
-		f.tail.nextFrame = d
+		f.tail.next = frame
 	}
-	f.tail = d
+	f.tail = frame
 	q.frames++
 	if !f.listed {
 		f.listed, f.credit = true, quantum
@@ -51,17 +51,17 @@ func (q *flowQueues) push(d *Datagram) {
 	}
 }
 
-func (q *flowQueues) pop() *Datagram {
+func (q *flowQueues) pop() *Frame {
 	for {
 		list := &q.fresh
 		if list.head == nil {
 			list = &q.busy
 		}
 		f := list.head
-		if d := f.head; d != nil && f.credit > 0 {
-			f.head, f.credit = d.nextFrame, f.credit-d.cost
+		if frame := f.head; frame != nil && f.credit > 0 {
+			f.head, f.credit = frame.next, f.credit-frame.cost
 			q.frames--
-			return d
+			return frame
 		}
 		list.head = f.next
 		switch {

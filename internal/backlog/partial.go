@@ -44,10 +44,9 @@ func placeOf(h *largeframe.Header) place {
 
 type partialFrame struct {
 	stream
-	next        place // of the datagram that it waits for
-	first, last *Datagram
-	buffers     int // that it holds
-	started     time.Duration
+	next    place // of the datagram that it waits for
+	frame   *Frame
+	started time.Duration
 }
 
 // partialFrames has at most one for each stream.
@@ -58,11 +57,12 @@ type partialFrames struct {
 	spare         [][]byte
 }
 
-func (b *Backlog) begin(now time.Duration, first *Datagram, h *largeframe.Header) {
+func (b *Backlog) begin(now time.Duration, f *Frame) {
 	if len(b.partial.open) == maxPartialFrames {
 		b.discard(0)
 	}
-	b.partial.open = append(b.partial.open, partialFrame{stream{first.From, first.SL, first.Multicast}, placeOf(h) + 1, first, first, 1, now})
+	f.tail = b.newTail()
+	b.partial.open = append(b.partial.open, partialFrame{stream{f.From, f.SL, f.Multicast}, placeOf(&f.Header) + 1, f, now})
 	b.partial.held++
 }
 
@@ -82,20 +82,20 @@ func (b *Backlog) extend(received *ib.Received, h *largeframe.Header) bool {
 		b.discard(at)
 		return false
 	}
-	d := b.keep(received)
+	t, payload := p.frame.tail, received.Payload
 	if mustCopy {
 		last := len(b.partial.spare) - 1
-		d.Payload, d.isCopy = b.partial.spare[last][:len(received.Payload)], true
-		copy(d.Payload, received.Payload)
-		b.partial.spare = b.partial.spare[:last]
+		payload = append(b.partial.spare[last][:0], payload...)
+		b.partial.spare, t.copies = b.partial.spare[:last], append(t.copies, payload)
 		b.Refuse(received)
 	} else {
-		p.buffers++
+		t.buffers = append(t.buffers, received.Buffer)
 		b.partial.held++
 	}
-	p.last.Next, p.last = d, d
+	t.payloads = append(t.payloads, payload)
+	b.room--
 	p.next++
-	p.first.cost += int32(len(d.Payload))
+	p.frame.cost += int32(len(payload))
 	if !h.More {
 		b.flows.push(b.partial.remove(at))
 	}
@@ -110,11 +110,11 @@ func (p *partialFrames) hasSpare() bool {
 	return len(p.spare) > 0
 }
 
-func (p *partialFrames) remove(at int) *Datagram {
-	first := p.open[at].first
-	p.held -= p.open[at].buffers
+func (p *partialFrames) remove(at int) *Frame {
+	f := p.open[at].frame
+	p.held -= 1 + len(f.tail.buffers)
 	p.open = slices.Delete(p.open, at, at+1)
-	return first
+	return f
 }
 
 func (b *Backlog) discard(at int) {

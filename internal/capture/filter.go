@@ -50,7 +50,8 @@ func (s *sieve) passes(r *record, head, payload []byte) bool {
 	var buffer [largeframe.MaxHeaderLen + eth.HeaderLen]byte
 	n := copy(buffer[:], head)
 	n += copy(buffer[n:], payload)
-	header, frame, isData := largeframe.Parse(buffer[:n])
+	var header largeframe.Header
+	frame, isData := header.Parse(buffer[:n])
 	switch {
 	case s.Control && isData:
 		return false

@@ -14,7 +14,7 @@ import (
 )
 
 func isData(payload []byte) bool {
-	_, _, ok := largeframe.Parse(payload)
+	_, ok := new(largeframe.Header).Parse(payload)
 	return ok
 }
 
@@ -31,7 +31,8 @@ type frameDecoder struct {
 }
 
 func (d *frameDecoder) describeData(payload []byte) string {
-	h, frame, _ := largeframe.Parse(payload)
+	var h largeframe.Header
+	frame, _ := h.Parse(payload)
 	text := "EoIB "
 	if h.Large {
 		text += "large "

@@ -29,19 +29,19 @@ func (e *Engine) sendLarge(to ib.Dest, frame eth.Frame) {
 	e.sent.add(e.large.Segments())
 }
 
-// forwardLarge forwards a large frame from the fabric. head is its part of the first datagram.
-func (e *Engine) forwardLarge(first *backlog.Datagram, segmentation offload.Segmentation, head eth.Frame) {
-	pieces, length := e.pieces[:0], len(head)
-	pieces = append(pieces, head)
-	for d := first.Next; d != nil; d = d.Next {
-		pieces, length = append(pieces, d.Payload[encap.HeaderLen:]), length+len(d.Payload)-encap.HeaderLen
+// forwardLarge forwards a large frame from the fabric.
+func (e *Engine) forwardLarge(f *backlog.Frame) {
+	head := eth.Frame(f.Payload[largeframe.MaxHeaderLen:])
+	pieces, length := append(e.pieces[:0], head), len(head)
+	for _, payload := range f.Rest() {
+		pieces, length = append(pieces, payload[encap.HeaderLen:]), length+len(payload)-encap.HeaderLen
 	}
-	if first.Multicast || !e.large.Inspect(head, length, segmentation) {
+	if f.Multicast || !e.large.Inspect(head, length, f.Header.Segmentation) {
 		e.Drops.Add(drop.BadHeader, 1)
 		return
 	}
 	segments, bytes := e.large.Segments()
-	verdict, reason := e.judgeLarge(&first.Received, head, segments)
+	verdict, reason := e.judgeLarge(&f.Received, head, segments)
 	if reason != drop.None {
 		e.Drops.Add(reason, segments)
 	}

@@ -38,7 +38,8 @@ func (e *Engine) collect(now time.Duration) (arrived bool) {
 		arrived = arrived || n > 0
 		for i := range n {
 			d := &e.received[i]
-			header, rest, ok := largeframe.Parse(d.Payload)
+			var header largeframe.Header
+			rest, ok := header.Parse(d.Payload)
 			reason := drop.None
 			if !ok || !header.IsWhole() {
 				reason = e.Policy.Screen(d)
@@ -72,10 +73,10 @@ func (e *Engine) release() {
 func (e *Engine) forwardBatch(now time.Duration) {
 	var last lastVerdict
 	for spent := 0; spent < writeBudget && e.backlog.Frames() > 0; {
-		first, cost := e.backlog.Next()
+		f, cost := e.backlog.Next()
 		spent += cost
 		e.load.add(cost)
-		d := &first.Received
+		d := &f.Received
 		if last.appliesTo(d) {
 			e.accepted.add(1, len(d.Payload)-encap.HeaderLen)
 			e.deliver(d.Payload[encap.HeaderLen:], last.sum, last.untag)
@@ -84,10 +85,10 @@ func (e *Engine) forwardBatch(now time.Duration) {
 		last.forget()
 		if reason := e.Policy.Screen(d); reason != drop.None {
 			e.Drops.Add(reason, 1)
-		} else if header, head, _ := largeframe.Parse(d.Payload); header.Large {
-			e.forwardLarge(first, header.Segmentation, head)
+		} else if f.Header.Large {
+			e.forwardLarge(f)
 		} else {
-			e.forwardOrdinary(now, first, &last)
+			e.forwardOrdinary(now, f, &last)
 		}
 	}
 	if e.relayed > 0 {
@@ -99,13 +100,13 @@ func (e *Engine) forwardBatch(now time.Duration) {
 	e.accepted.moveTo(&e.Traffic.FromFabricFrames, &e.Traffic.FromFabricBytes)
 }
 
-func (e *Engine) forwardOrdinary(now time.Duration, first *backlog.Datagram, last *lastVerdict) {
-	frame, sum, reason := e.unwrap(now, first)
+func (e *Engine) forwardOrdinary(now time.Duration, f *backlog.Frame, last *lastVerdict) {
+	frame, sum, reason := e.unwrap(now, f)
 	var verdict Verdict
 	if frame != nil {
-		verdict, reason = e.Policy.FromFabric(&first.Received, frame)
+		verdict, reason = e.Policy.FromFabric(&f.Received, frame)
 	}
-	last.set(&first.Received, frame, sum, verdict, reason)
+	last.set(&f.Received, frame, sum, verdict, reason)
 	if reason != drop.None {
 		e.Drops.Add(reason, 1)
 	}
@@ -135,15 +136,13 @@ func (e *Engine) deliver(frame eth.Frame, sum encap.Checksum, untag bool) {
 	e.frames, e.verified = append(e.frames, frame), append(e.verified, offload.Verified(sum))
 }
 
-// unwrap returns the ordinary frame that begins with first, if it passes the checks, or nil.
-func (e *Engine) unwrap(now time.Duration, first *backlog.Datagram) (eth.Frame, encap.Checksum, drop.Reason) {
-	var header encap.Header
-	var frame eth.Frame
-	var whole bool
-	for d := first; d != nil; d = d.Next {
-		var rest []byte
-		header, rest, _ = encap.ParseHeader(d.Payload)
-		frame, whole = e.reassembler.Add(now, &d.Received, header, rest)
+// unwrap returns an ordinary frame in one piece, if it passes the checks, or nil.
+func (e *Engine) unwrap(now time.Duration, f *backlog.Frame) (eth.Frame, encap.Checksum, drop.Reason) {
+	header, part, _ := encap.ParseHeader(f.Payload)
+	frame, whole := e.reassembler.Add(now, &f.Received, header, part)
+	for _, payload := range f.Rest() {
+		header, part, _ = encap.ParseHeader(payload)
+		frame, whole = e.reassembler.Add(now, &f.Received, header, part)
 	}
 	if !whole {
 		return nil, 0, drop.None // it was too long, which the reassembler counts

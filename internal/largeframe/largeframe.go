@@ -1,6 +1,6 @@
 // Package largeframe is the wire format of large frames: offloaded TCP and UDP frames that
 // cross the fabric whole, in datagrams with version 1 of the EoIB header. Package encap has
-// version 0. Parse reads both.
+// version 0. Header.Parse reads both.
 package largeframe
 
 import (
@@ -42,27 +42,28 @@ type Header struct {
 // IsWhole reports whether the datagram has all of its frame.
 func (h *Header) IsWhole() bool { return h.Index == 0 && !h.More }
 
-// Parse splits a datagram into its header and its part of a frame. ok is false if it is too
-// short, or of an unknown signature, version or kind.
-func Parse(datagram []byte) (h Header, rest []byte, ok bool) {
+// Parse sets h from a datagram, and returns the datagram's part of a frame. ok is false if it is
+// too short, or of an unknown signature, version or kind.
+func (h *Header) Parse(datagram []byte) (rest []byte, ok bool) {
+	*h = Header{}
 	word, rest, isOrdinary := encap.ParseHeader(datagram)
 	if isOrdinary {
 		h.ID, h.Index, h.More = word.Segment()
-		return h, rest, true
+		return rest, true
 	}
 	if word&versionMask != version1 {
-		return h, nil, false
+		return nil, false
 	}
-	h = Header{Large: true, More: word&moreBit != 0, Index: uint8(word >> indexShift & indexMask), ID: uint16(word)}
+	h.Large, h.More, h.Index, h.ID = true, word&moreBit != 0, uint8(word>>indexShift&indexMask), uint16(word)
 	if h.Index > 0 {
-		return h, rest, true
+		return rest, true
 	}
 	if len(rest) < segmentationLen {
-		return h, nil, false
+		return nil, false
 	}
 	h.GSO, h.Size = offload.GSO(rest[0]), binary.BigEndian.Uint16(rest[2:])
 	kind := h.GSO &^ offload.GSOECN
-	return h, rest[segmentationLen:], kind == offload.GSOTCPv4 || kind == offload.GSOTCPv6 || h.GSO == offload.GSOUDP
+	return rest[segmentationLen:], kind == offload.GSOTCPv4 || kind == offload.GSOTCPv6 || h.GSO == offload.GSOUDP
 }
 
 // FirstRoom returns how much of a frame its first datagram holds. All headers must lie in that.

@@ -43,7 +43,8 @@ func TestAFrameIsCutIntoFullDatagramsThatReleasedReceiversRefuse(t *testing.T) {
 			if i == 0 {
 				want.Segmentation = segmentation
 			}
-			h, rest, ok := Parse(datagram)
+			var h Header
+			rest, ok := h.Parse(datagram)
 			_, _, isOrdinary := encap.ParseHeader(datagram)
 			if !ok || h != want || isOrdinary || len(datagram) > int(mtu) || h.More && len(datagram) < int(mtu) {
 				t.Fatalf("datagram %d has %d bytes and the header %+v", i, len(datagram), h)
@@ -61,7 +62,8 @@ func FuzzParse(f *testing.F) {
 	f.Add([]byte{0xD0, 0x80, 0, 1, 1, 0, 5, 0xA8, 9})
 	f.Add([]byte{0xD0, 0x7F, 0, 1})
 	f.Fuzz(func(t *testing.T, datagram []byte) {
-		h, rest, ok := Parse(datagram)
+		var h Header
+		rest, ok := h.Parse(datagram)
 		if !ok {
 			return
 		}

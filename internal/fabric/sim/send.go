@@ -128,7 +128,10 @@ func (q *qp) transmit(sends []ib.Send) (err error) {
 			}
 		}
 		length := len(s.Head) + len(s.Payload)
-		d.record.tag, d.record.length = s.Tag, uint16(length)
+		// Copying a record that has just been written to stalls the CPU, and most are like the last.
+		if d.record.tag != s.Tag || d.record.length != uint16(length) {
+			d.record.tag, d.record.length = s.Tag, uint16(length)
+		}
 		for _, to := range d.recipients {
 			l := to.lane
 			if length > to.mtu {
