@@ -14,11 +14,10 @@ import (
 
 // Ethernet is one queue of a TAP or an uplink. No method blocks.
 type Ethernet interface {
-	FD() int
-	// IgnoreBusy keeps the flows that have many frames from making FD readable, and WatchAll
-	// undoes that. Each reports whether it could.
-	IgnoreBusy() bool
-	WatchAll() bool
+	// FDs returns the descriptors to poll for input. QuietFDs leaves out the flows that have
+	// many frames. Either's result is valid until the next call.
+	FDs() []int
+	QuietFDs() []int
 	// Read puts waiting frames into space, each with room for a tag before it, and
 	// returns how much of space they take. It fails only if the device is gone.
 	Read(space []byte, into []offload.Packet) (n, used int, err error)

@@ -101,6 +101,7 @@ type Engine struct {
 	unpacker    *offload.Unpacker
 	accepted    tally
 	relayed     uint64
+	forwarded   bool // a frame, since the last sleep
 	frames      []eth.Frame
 	verified    []offload.Verified
 }

@@ -81,10 +81,9 @@ type scriptedEthernet struct {
 	unpacker offload.Unpacker
 }
 
-func (e *scriptedEthernet) FD() int          { return -1 }
-func (e *scriptedEthernet) IgnoreBusy() bool { return false }
-func (e *scriptedEthernet) WatchAll() bool   { return true }
-func (e *scriptedEthernet) Drained() bool    { return len(e.waiting) == 0 }
+func (e *scriptedEthernet) FDs() []int      { return nil }
+func (e *scriptedEthernet) QuietFDs() []int { return nil }
+func (e *scriptedEthernet) Drained() bool   { return len(e.waiting) == 0 }
 
 func (e *scriptedEthernet) Read(space []byte, into []offload.Packet) (n, used int, err error) {
 	if e.Drained() {

@@ -71,6 +71,7 @@ func (e *Engine) release() {
 }
 
 func (e *Engine) forwardBatch(now time.Duration) {
+	e.forwarded = true
 	var last lastVerdict
 	for spent := 0; spent < writeBudget && e.backlog.Frames() > 0; {
 		f, cost := e.backlog.Next()

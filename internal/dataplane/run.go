@@ -11,7 +11,7 @@ const (
 	// For this long after its last frame an engine sleeps in a raw system call, which is
 	// cheaper to wake from but keeps a P from Go's scheduler.
 	rawSleepFor = 100 * time.Millisecond
-	// nudgeAfter is when an engine wakes once more after its last frame. On a busy CPU the kernel
+	// nudgeAfter is when an engine wakes once more after a frame from the fabric. On a busy CPU the kernel
 	// may leave the process that got the frame waiting until its next tick, which can be 4 ms away.
 	// Any wake-up makes it choose again.
 	nudgeAfter = 500 * time.Microsecond
@@ -57,9 +57,9 @@ func (e *Engine) run(stop *atomic.Bool, setFlooded func(bool)) {
 
 // pause lets the frames of busy flows gather. A frame of any other from Ethernet ends it.
 func (e *Engine) pause() {
-	quiet := -1
-	if !e.ethernetGone && e.Ethernet.IgnoreBusy() {
-		quiet = e.Ethernet.FD()
+	var quiet []int
+	if !e.ethernetGone {
+		quiet = e.Ethernet.QuietFDs()
 	}
 	e.sleeper.SleepRaw(-1, quiet, bulkPause)
 }
@@ -67,19 +67,22 @@ func (e *Engine) pause() {
 // sleep arms the QP, looks at it once more, and waits for something to do. It reports
 // whether it had to wait. While the engine is flooded it also wakes to see that end.
 func (e *Engine) sleep(now, idle time.Duration) bool {
-	fabric, ethernet := e.QP.Arm(e.blocked), e.Ethernet.FD()
+	fabric := e.QP.Arm(e.blocked)
 	if e.receive(now) || e.blocked && e.reap() > 0 {
 		e.QP.Disarm(false)
 		return false
 	}
-	if e.blocked || e.ethernetGone {
-		ethernet = -1 // a full ring pushes back: the frames wait in the kernel
+	var ethernet []int
+	if !e.blocked && !e.ethernetGone { // a full ring pushes back: the frames wait in the kernel
+		ethernet = e.Ethernet.FDs()
 	}
+	nudge := e.forwarded && !e.load.isFlooded(now)
+	e.forwarded = false
 	var signalled bool
 	switch {
-	case fabric < 0 || e.ethernetGone || !e.blocked && !e.Ethernet.WatchAll():
+	case fabric < 0 || e.ethernetGone:
 		signalled = e.sleeper.Sleep(fabric, ethernet, retryEvery)
-	case idle < nudgeAfter:
+	case nudge:
 		signalled = e.sleeper.SleepRaw(fabric, ethernet, nudgeAfter)
 	case idle < rawSleepFor || e.load.isFlooded(now):
 		signalled = e.sleeper.SleepRaw(fabric, ethernet, rawSleepFor)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -39,7 +40,7 @@ func TestUplinkDownUpAndReplaced(t *testing.T) {
 		run(t, "ip link set down dev "+end)
 		awaitLink(t, port, isDown)
 		for _, q := range port.Queues() {
-			if newReader().read(t, q); isReady(t, q) {
+			if newReader().read(t, q); isReady(t, q.FDs()) {
 				t.Fatal("a poll would spin")
 			}
 		}
@@ -221,10 +222,7 @@ func openPollClose(t *testing.T, rounds int) {
 		polling := make(chan struct{})
 		go func() {
 			defer close(polling)
-			var fds []unix.PollFd
-			for _, fd := range []int{wake[0], tap.Queues()[0].FD(), uplink.Queues()[0].FD()} {
-				fds = append(fds, unix.PollFd{Fd: int32(fd), Events: unix.POLLIN})
-			}
+			fds := forInput(slices.Concat(wake[:1], tap.Queues()[0].FDs(), uplink.Queues()[0].FDs())...)
 			for polling <- struct{}{}; fds[0].Revents == 0; {
 				_, _ = unix.Ppoll(fds, nil, nil)
 			}

@@ -16,6 +16,9 @@ const (
 	// it has had fewer in a whole period.
 	busyFrames  = 16
 	periodReads = 256
+	// A queue in the epoll set makes its sender call into epoll for each frame, even while the
+	// reader is awake. So up to maxPolledApart busy ones stay out, and are polled beside it.
+	maxPolledApart = 2
 )
 
 // descriptorsFor returns how many descriptors a port with this many queues reads.
@@ -38,6 +41,7 @@ type flowQueues struct {
 	queues []flowQueue
 	pollFD int // an epoll descriptor for them all, or else the only one's own
 	events [maxFlowQueues]unix.EpollEvent
+	polled [1 + maxFlowQueues]int
 	// backlogged is those that had frames left after the last Read.
 	backlogged flowSet
 	last       int // of those, the one last read
@@ -84,13 +88,10 @@ func (f *flowQueues) watchOne(operation, i int) error {
 	return errno
 }
 
-// watchAllBut reports whether the kernel made every change.
-func (f *flowQueues) watchAllBut(unwatched flowSet) bool {
-	if len(f.queues) == 1 {
-		return unwatched == 0 // there is no epoll set
-	}
+// watchAllBut makes as many of the changes as the kernel allows.
+func (f *flowQueues) watchAllBut(unwatched flowSet) {
 	for changed := f.unwatched ^ unwatched; changed != 0; changed &= changed - 1 {
-		i, operation := bits.TrailingZeros32(uint32(changed)), unix.EPOLL_CTL_ADD
+		i, operation := changed.first(), unix.EPOLL_CTL_ADD
 		if unwatched&(1<<i) != 0 {
 			operation = unix.EPOLL_CTL_DEL
 		}
@@ -98,7 +99,32 @@ func (f *flowQueues) watchAllBut(unwatched flowSet) bool {
 			f.unwatched ^= 1 << i
 		}
 	}
-	return f.unwatched == unwatched
+}
+
+// all returns descriptors that cover every queue.
+func (f *flowQueues) all() []int {
+	fds := append(f.polled[:0], f.pollFD)
+	if len(f.queues) == 1 {
+		return fds
+	}
+	if bits.OnesCount32(uint32(f.busy)) <= maxPolledApart {
+		f.watchAllBut(f.busy)
+	} else {
+		f.watchAllBut(0)
+	}
+	for set := f.unwatched; set != 0; set &= set - 1 {
+		fds = append(fds, f.queues[set.first()].fd)
+	}
+	return fds
+}
+
+// quiet returns descriptors that leave out the busy queues.
+func (f *flowQueues) quiet() []int {
+	if len(f.queues) == 1 {
+		return nil
+	}
+	f.watchAllBut(f.busy)
+	return append(f.polled[:0], f.pollFD)
 }
 
 // count notes frames that were read from a queue.
@@ -140,3 +166,5 @@ func (f *flowQueues) ready() []unix.EpollEvent {
 func (s flowSet) after(last int) int {
 	return (last + 1 + bits.TrailingZeros32(bits.RotateLeft32(uint32(s), -last-1))) % 32
 }
+
+func (s flowSet) first() int { return bits.TrailingZeros32(uint32(s)) }

@@ -32,44 +32,38 @@ func TestANewFlowIsReadBeforeAnotherFlowsBacklog(t *testing.T) {
 	})
 }
 
-func TestAnIgnoredFlowIsReadButWakesNobody(t *testing.T) {
+func TestOnlyTheQuietDescriptorsMissABusyFlow(t *testing.T) {
 	eachKind(t, func(t *testing.T, kind portKind) {
 		port, peer := withPeer(t, kind, Config{})
-		q, busy := port.Queues()[0], stream{count: 1, size: 20}.frames()
-		step := func(when string, frames []eth.Frame, wantReady bool) {
+		q := port.Queues()[0]
+		step := func(when string, flow uint16, fds []int, wantReady bool) {
 			t.Helper()
+			frames := stream{port: flow, count: 1, size: 20}.frames()
 			send(t, peer, frames)
-			if wantReady {
-				testenv.Eventually(t, func() error {
-					if !isReady(t, q) {
-						return fmt.Errorf("%s, a frame does not make the descriptor readable", when)
-					}
-					return nil
-				})
-			} else if isReady(t, q) {
-				t.Errorf("%s, a frame makes the descriptor readable", when)
-			}
+			testenv.Eventually(t, func() error {
+				if isReady(t, fds) != wantReady {
+					return fmt.Errorf("%s, want a frame to make a descriptor readable: %v", when, wantReady)
+				}
+				return nil
+			})
 			expect(t, port, frames)
 		}
-		must := func(change func() bool) {
-			t.Helper()
-			if !change() {
-				t.Fatal("the kernel refused a change of the epoll set")
+		step("at first", 0, q.QuietFDs(), true)
+		for range 2 * busyFrames { // a period may end among them
+			step("as it gets busy", 0, q.FDs(), true)
+		}
+		step("while it is busy", 0, q.QuietFDs(), false)
+
+		for flow := range uint16(maxFlowQueues) {
+			for range 2 * busyFrames {
+				q.QuietFDs()
+				step("among more busy flows", flow, q.FDs(), true)
 			}
 		}
-		for range 2 * busyFrames { // a period may end among them
-			step("at first", busy, true)
-		}
-		must(q.IgnoreBusy)
-		step("while its flow is ignored", busy, false)
-		must(q.WatchAll)
-		step("after WatchAll", busy, true)
-		must(q.IgnoreBusy)
 		for range 2 * periodReads {
 			expect(t, port, nil)
 		}
-		must(q.IgnoreBusy)
-		step("once its flow is quiet again", busy, true)
+		step("once it is quiet again", 0, q.QuietFDs(), true)
 	})
 }
 

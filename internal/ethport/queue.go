@@ -66,16 +66,11 @@ func (q *Queue) close() {
 	}
 }
 
-// FD returns the descriptor to poll for input.
-func (q *Queue) FD() int { return q.flows.pollFD }
+// FDs returns the descriptors to poll for input, which are valid until its next call.
+func (q *Queue) FDs() []int { return q.flows.all() }
 
-// IgnoreBusy keeps the flows that have many frames from making FD readable, and reports whether
-// it could. Read still finds them. That spares their senders a call into epoll for each frame,
-// and lets the caller pause until another flow has one.
-func (q *Queue) IgnoreBusy() bool { return q.flows.watchAllBut(q.flows.busy) }
-
-// WatchAll undoes IgnoreBusy, and reports whether it could.
-func (q *Queue) WatchAll() bool { return q.flows.watchAllBut(0) }
+// QuietFDs is FDs without the flows that have many frames. Read still finds those.
+func (q *Queue) QuietFDs() []int { return q.flows.quiet() }
 
 // Drained reports whether the last Read left nothing waiting.
 func (q *Queue) Drained() bool { return q.drained }

@@ -59,7 +59,7 @@ func TestFlowsKeepToOneQueue(t *testing.T) {
 			for _, answerer := range port.Queues() {
 				send(t, peer, frames)
 				testenv.Eventually(t, func() error {
-					if !slices.ContainsFunc(port.Queues(), func(q *Queue) bool { return isReady(t, q) }) {
+					if !slices.ContainsFunc(port.Queues(), func(q *Queue) bool { return isReady(t, q.FDs()) }) {
 						return fmt.Errorf("flow %d has not come", flow)
 					}
 					return nil

@@ -248,10 +248,17 @@ func awaitLink(t *testing.T, p Port, wanted func(Link, error) bool) {
 	}
 }
 
-func isReady(t *testing.T, q *Queue) bool {
+func forInput(fds ...int) (polled []unix.PollFd) {
+	for _, fd := range fds {
+		polled = append(polled, unix.PollFd{Fd: int32(fd), Events: unix.POLLIN})
+	}
+	return polled
+}
+
+func isReady(t *testing.T, fds []int) bool {
 	t.Helper()
 	for {
-		if n, err := unix.Poll([]unix.PollFd{{Fd: int32(q.FD()), Events: unix.POLLIN}}, 0); err != unix.EINTR {
+		if n, err := unix.Poll(forInput(fds...), 0); err != unix.EINTR {
 			check(t, err)
 			return n > 0
 		}

@@ -25,9 +25,10 @@ func relay(t *testing.T, from, to *Queue, mu *sync.Mutex) (stop func() (large in
 	r := newReader()
 	var running sync.WaitGroup
 	running.Go(func() {
-		fds := []unix.PollFd{{Fd: int32(from.FD()), Events: unix.POLLIN}, {Fd: int32(wake), Events: unix.POLLIN}}
-		for fds[1].Revents == 0 {
+		for woken := false; !woken; {
+			fds := forInput(append([]int{wake}, from.FDs()...)...)
 			_, _ = unix.Ppoll(fds, nil, nil)
+			woken = fds[0].Revents != 0
 			mu.Lock()
 			frames, verified := r.read(t, from)
 			lost := to.Write(frames, verified)

@@ -28,7 +28,7 @@ func newPipe(t *testing.T) (pipe [2]int) {
 }
 
 func forEachSubject(t *testing.T, test func(*testing.T, subject)) {
-	for name, sleep := range map[string]func(*Thread, int, int, time.Duration) bool{"Sleep": (*Thread).Sleep, "SleepRaw": (*Thread).SleepRaw} {
+	for name, sleep := range map[string]func(*Thread, int, []int, time.Duration) bool{"Sleep": (*Thread).Sleep, "SleepRaw": (*Thread).SleepRaw} {
 		t.Run("Thread."+name, func(t *testing.T) {
 			pipe := newPipe(t)
 			thread, err := NewThread()
@@ -36,7 +36,7 @@ func forEachSubject(t *testing.T, test func(*testing.T, subject)) {
 				t.Fatal(err)
 			}
 			test(t, subject{pipe, thread.Wake, func(d time.Duration) (bool, bool) {
-				readable := sleep(thread, pipe[0], -1, d)
+				readable := sleep(thread, pipe[0], nil, d)
 				return readable, thread.woken()
 			}})
 		})

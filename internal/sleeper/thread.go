@@ -20,7 +20,7 @@ const Forever time.Duration = -1
 type Thread struct {
 	eventfd     int
 	wakePending atomic.Bool
-	polled      [3]unix.PollFd // the queue pair, the Ethernet queue and the eventfd
+	polled      []unix.PollFd // the queue pair, the eventfd, and the Ethernet queue's
 	timeout     unix.Timespec
 	counter     [8]byte
 }
@@ -44,36 +44,39 @@ func (t *Thread) Wake() {
 // Close frees the sleeper. Nobody may wake it afterwards.
 func (t *Thread) Close() error { return unix.Close(t.eventfd) }
 
-// Sleep waits until either descriptor is readable, Wake is called or the time is
+// Sleep waits until a descriptor is readable, Wake is called or the time is
 // up. A descriptor of -1 is left out. A signal also ends it.
-func (t *Thread) Sleep(fabric, ethernet int, timeout time.Duration) (fabricReadable bool) {
+func (t *Thread) Sleep(fabric int, ethernet []int, timeout time.Duration) (fabricReadable bool) {
 	t.prepare(fabric, ethernet, timeout)
 	limit := &t.timeout
 	if timeout == Forever {
 		limit = nil
 	}
-	_, _, _ = unix.Syscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&t.polled)), uintptr(len(t.polled)), uintptr(unsafe.Pointer(limit)), 0, 0, 0)
+	_, _, _ = unix.Syscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&t.polled[0])), uintptr(len(t.polled)), uintptr(unsafe.Pointer(limit)), 0, 0, 0)
 	return t.finish()
 }
 
 // SleepRaw is Sleep as a raw system call, which Go's scheduler does not see, and so
 // is cheaper to wake from. The caller keeps its P meanwhile. The runtime ends the
 // sleep with a signal when it wants that P back.
-func (t *Thread) SleepRaw(fabric, ethernet int, timeout time.Duration) (fabricReadable bool) {
+func (t *Thread) SleepRaw(fabric int, ethernet []int, timeout time.Duration) (fabricReadable bool) {
 	t.prepare(fabric, ethernet, timeout)
-	_, _, _ = unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&t.polled)), uintptr(len(t.polled)), uintptr(unsafe.Pointer(&t.timeout)), 0, 0, 0)
+	_, _, _ = unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&t.polled[0])), uintptr(len(t.polled)), uintptr(unsafe.Pointer(&t.timeout)), 0, 0, 0)
 	return t.finish()
 }
 
-func (t *Thread) prepare(fabric, ethernet int, timeout time.Duration) {
-	for i, fd := range [...]int{fabric, ethernet, t.eventfd} {
-		t.polled[i] = unix.PollFd{Fd: int32(fd), Events: unix.POLLIN}
+func (t *Thread) prepare(fabric int, ethernet []int, timeout time.Duration) {
+	t.polled = append(t.polled[:0], input(fabric), input(t.eventfd))
+	for _, fd := range ethernet {
+		t.polled = append(t.polled, input(fd))
 	}
 	t.timeout = unix.NsecToTimespec(int64(timeout))
 }
 
+func input(fd int) unix.PollFd { return unix.PollFd{Fd: int32(fd), Events: unix.POLLIN} }
+
 // woken reports whether Wake ended the last sleep.
-func (t *Thread) woken() bool { return t.polled[2].Revents != 0 }
+func (t *Thread) woken() bool { return t.polled[1].Revents != 0 }
 
 func (t *Thread) finish() (fabricReadable bool) {
 	if t.woken() {
