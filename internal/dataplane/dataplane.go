@@ -15,7 +15,7 @@ import (
 // Ethernet is one queue of a TAP or an uplink. No method blocks.
 type Ethernet interface {
 	// FDs returns the descriptors to poll for input. QuietFDs leaves out the flows that have
-	// many frames. Either's result is valid until the next call.
+	// many frames. Only the last result of either is valid.
 	FDs() []int
 	QuietFDs() []int
 	// Read puts waiting frames into space, each with room for a tag before it, and

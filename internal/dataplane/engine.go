@@ -101,7 +101,7 @@ type Engine struct {
 	unpacker    *offload.Unpacker
 	accepted    tally
 	relayed     uint64
-	forwarded   bool // a frame, since the last sleep
+	delivered   bool // a frame went to Ethernet since the engine last slept
 	frames      []eth.Frame
 	verified    []offload.Verified
 }

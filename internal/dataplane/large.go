@@ -32,7 +32,8 @@ func (e *Engine) sendLarge(to ib.Dest, frame eth.Frame) {
 // forwardLarge forwards a large frame from the fabric.
 func (e *Engine) forwardLarge(f *backlog.Frame) {
 	head := eth.Frame(f.Payload[largeframe.MaxHeaderLen:])
-	pieces, length := append(e.pieces[:0], head), len(head)
+	pieces, length := e.pieces[:0], len(head)
+	pieces = append(pieces, head)
 	for _, payload := range f.Rest() {
 		pieces, length = append(pieces, payload[encap.HeaderLen:]), length+len(payload)-encap.HeaderLen
 	}
@@ -58,6 +59,7 @@ func (e *Engine) forwardLarge(f *backlog.Frame) {
 		}
 		e.write() // the frames that came before it
 		e.Ethernet.WriteLarge(&e.large, pieces, e.fresh)
+		e.delivered = true
 	}
 }
 

@@ -71,7 +71,6 @@ func (e *Engine) release() {
 }
 
 func (e *Engine) forwardBatch(now time.Duration) {
-	e.forwarded = true
 	var last lastVerdict
 	for spent := 0; spent < writeBudget && e.backlog.Frames() > 0; {
 		f, cost := e.backlog.Next()
@@ -126,7 +125,7 @@ func (e *Engine) forwardOrdinary(now time.Duration, f *backlog.Frame, last *last
 func (e *Engine) write() {
 	if len(e.frames) > 0 {
 		e.Ethernet.Write(e.frames, e.verified, e.fresh)
-		e.frames, e.verified = e.frames[:0], e.verified[:0]
+		e.frames, e.verified, e.delivered = e.frames[:0], e.verified[:0], true
 	}
 }
 

@@ -11,7 +11,7 @@ const (
 	// For this long after its last frame an engine sleeps in a raw system call, which is
 	// cheaper to wake from but keeps a P from Go's scheduler.
 	rawSleepFor = 100 * time.Millisecond
-	// nudgeAfter is when an engine wakes once more after a frame from the fabric. On a busy CPU the kernel
+	// nudgeAfter is when an engine wakes once more after it has delivered a frame. On a busy CPU the kernel
 	// may leave the process that got the frame waiting until its next tick, which can be 4 ms away.
 	// Any wake-up makes it choose again.
 	nudgeAfter = 500 * time.Microsecond
@@ -65,7 +65,7 @@ func (e *Engine) pause() {
 }
 
 // sleep arms the QP, looks at it once more, and waits for something to do. It reports
-// whether it had to wait. While the engine is flooded it also wakes to see that end.
+// whether it had to wait.
 func (e *Engine) sleep(now, idle time.Duration) bool {
 	fabric := e.QP.Arm(e.blocked)
 	if e.receive(now) || e.blocked && e.reap() > 0 {
@@ -76,19 +76,32 @@ func (e *Engine) sleep(now, idle time.Duration) bool {
 	if !e.blocked && !e.ethernetGone { // a full ring pushes back: the frames wait in the kernel
 		ethernet = e.Ethernet.FDs()
 	}
-	nudge := e.forwarded && !e.load.isFlooded(now)
-	e.forwarded = false
 	var signalled bool
-	switch {
+	switch timeout := e.wakeAfter(now, idle); {
 	case fabric < 0 || e.ethernetGone:
 		signalled = e.sleeper.Sleep(fabric, ethernet, retryEvery)
-	case nudge:
-		signalled = e.sleeper.SleepRaw(fabric, ethernet, nudgeAfter)
-	case idle < rawSleepFor || e.load.isFlooded(now):
-		signalled = e.sleeper.SleepRaw(fabric, ethernet, rawSleepFor)
+	case timeout == sleeper.Forever:
+		signalled = e.sleeper.Sleep(fabric, ethernet, timeout)
 	default:
-		signalled = e.sleeper.Sleep(fabric, ethernet, sleeper.Forever)
+		signalled = e.sleeper.SleepRaw(fabric, ethernet, timeout)
 	}
 	e.QP.Disarm(signalled)
 	return true
+}
+
+// wakeAfter returns when the next sleep is to end by itself. A flooded engine wakes to see the
+// flood end, and has too low a priority for a nudge to help.
+func (e *Engine) wakeAfter(now, idle time.Duration) time.Duration {
+	delivered := e.delivered
+	e.delivered = false
+	switch {
+	case e.load.isFlooded(now):
+		return rawSleepFor
+	case delivered:
+		return nudgeAfter
+	case idle < rawSleepFor:
+		return rawSleepFor
+	default:
+		return sleeper.Forever
+	}
 }

@@ -113,6 +113,7 @@ func (d *device) install(fds []int, n, queues int) error {
 		if err := q.flows.watch(unix.EPOLL_CTL_ADD); err != nil {
 			return err
 		}
+		q.flows.reopened.Store(true)
 	}
 	return nil
 }

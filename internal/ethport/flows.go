@@ -3,6 +3,7 @@ package ethport
 import (
 	"fmt"
 	"math/bits"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 )
@@ -12,12 +13,13 @@ const (
 	// divide that. A flow shares its descriptor with one in so many of the others.
 	maxFlowQueues = 16
 
-	// A flow queue is busy once it has had busyFrames in one period of so many Reads, and until
-	// it has had fewer in a whole period.
+	// A flow queue is busy once it has had busyFrames in one period of periodReads Reads. It is
+	// quiet again once it has had fewer in a whole period.
 	busyFrames  = 16
 	periodReads = 256
 	// A queue in the epoll set makes its sender call into epoll for each frame, even while the
-	// reader is awake. So up to maxPolledApart busy ones stay out, and are polled beside it.
+	// reader is awake. So the busy ones stay out and are polled beside it, unless there are more
+	// than maxPolledApart: each adds to the cost of every sleep.
 	maxPolledApart = 2
 )
 
@@ -39,7 +41,7 @@ type flowQueue struct {
 // flowQueues is the kernel's queues that one Queue reads.
 type flowQueues struct {
 	queues []flowQueue
-	pollFD int // an epoll descriptor for them all, or else the only one's own
+	pollFD int // an epoll descriptor, or else the only queue's own
 	events [maxFlowQueues]unix.EpollEvent
 	polled [1 + maxFlowQueues]int
 	// backlogged is those that had frames left after the last Read.
@@ -50,6 +52,8 @@ type flowQueues struct {
 	reads int // in this period
 	// unwatched is those that were taken out of the epoll set. Each Read tries them.
 	unwatched flowSet
+	// reopened says that another goroutine has put them all back.
+	reopened atomic.Bool
 }
 
 func (f *flowQueues) open(fds []int) (err error) {
@@ -90,13 +94,18 @@ func (f *flowQueues) watchOne(operation, i int) error {
 
 // watchAllBut makes as many of the changes as the kernel allows.
 func (f *flowQueues) watchAllBut(unwatched flowSet) {
-	for changed := f.unwatched ^ unwatched; changed != 0; changed &= changed - 1 {
+	changed := f.unwatched ^ unwatched
+	if f.reopened.Load() {
+		f.reopened.Store(false)
+		changed |= unwatched
+	}
+	for ; changed != 0; changed &= changed - 1 {
 		i, operation := changed.first(), unix.EPOLL_CTL_ADD
 		if unwatched&(1<<i) != 0 {
 			operation = unix.EPOLL_CTL_DEL
 		}
 		if f.watchOne(operation, i) == nil {
-			f.unwatched ^= 1 << i
+			f.unwatched = f.unwatched&^(1<<i) | unwatched&(1<<i)
 		}
 	}
 }
@@ -146,6 +155,7 @@ func (f *flowQueues) countRead() {
 		}
 		f.queues[i].frames = 0
 	}
+	f.watchAllBut(f.unwatched & f.busy)
 }
 
 func (f *flowQueues) close() {

@@ -2,6 +2,7 @@ package ethport
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"slices"
 	"testing"
@@ -11,25 +12,30 @@ import (
 	"eoib/internal/testenv"
 )
 
-// The hash is the kernel's, and has a random key. Of eight flows, it all but surely keeps one apart.
 func TestANewFlowIsReadBeforeAnotherFlowsBacklog(t *testing.T) {
 	eachKind(t, func(t *testing.T, kind portKind) {
 		port, peer := withPeer(t, kind, Config{})
-		q, r := port.Queues()[0], newReader()
-		bulk := stream{count: 45, size: 1448}.frames()
-		send(t, peer, bulk)
-		expect(t, port, bulk) // from which a socket learns the sizes
-		for range 12 {
-			send(t, peer, bulk)
-		}
-		r.read(t, q)
-		for flow := range uint16(8) {
-			send(t, peer, stream{udp: true, port: flow, count: 1, size: 20}.frames())
-		}
-		if frames, _ := r.read(t, q); len(frames[0]) > 100 || len(frames[len(frames)-1]) < 1448 || q.Drained() {
-			t.Errorf("the read began with %d bytes and ended with %d; drained: %v", len(frames[0]), len(frames[len(frames)-1]), q.Drained())
-		}
+		wantEmptyFlowsFirst(t, port, peer)
 	})
+}
+
+// The hash is the kernel's, and has a random key. Of eight flows, it all but surely keeps one apart.
+func wantEmptyFlowsFirst(t *testing.T, port, peer Port) {
+	t.Helper()
+	q, r := port.Queues()[0], newReader()
+	bulk := stream{count: 45, size: 1448}.frames()
+	send(t, peer, bulk)
+	expect(t, port, bulk) // from which a socket learns the sizes
+	for range 12 {
+		send(t, peer, bulk)
+	}
+	r.read(t, q)
+	for flow := range uint16(8) {
+		send(t, peer, stream{udp: true, port: flow, count: 1, size: 20}.frames())
+	}
+	if frames, _ := r.read(t, q); len(frames[0]) > 100 || len(frames[len(frames)-1]) < 1448 || q.Drained() {
+		t.Errorf("the read began with %d bytes and ended with %d; drained: %v", len(frames[0]), len(frames[len(frames)-1]), q.Drained())
+	}
 }
 
 func TestOnlyTheQuietDescriptorsMissABusyFlow(t *testing.T) {
@@ -65,6 +71,67 @@ func TestOnlyTheQuietDescriptorsMissABusyFlow(t *testing.T) {
 		}
 		step("once it is quiet again", 0, q.QuietFDs(), true)
 	})
+}
+
+// makeBusy sends and reads enough frames of each flow, and has the port take them out of its epoll set.
+func makeBusy(t *testing.T, port, peer Port, flows uint16) {
+	t.Helper()
+	for flow := range flows {
+		frames := stream{udp: true, port: flow, count: 1, size: 20}.frames()
+		frames = slices.Repeat(frames, busyFrames)
+		send(t, peer, frames)
+		expect(t, port, frames)
+	}
+	port.Queues()[0].QuietFDs()
+}
+
+func TestABusyFlowThatWasEmptyIsReadBeforeABacklog(t *testing.T) {
+	eachKind(t, func(t *testing.T, kind portKind) {
+		port, peer := withPeer(t, kind, Config{})
+		makeBusy(t, port, peer, 8)
+		wantEmptyFlowsFirst(t, port, peer)
+	})
+}
+
+func TestAQueueThatIsNoLongerBusyIsWatchedAgain(t *testing.T) {
+	isolate(t)
+	port, peer := withPeer(t, offloadPort, Config{})
+	flows := &port.Queues()[0].flows
+	if makeBusy(t, port, peer, 8); flows.unwatched == 0 {
+		t.Fatal("no queue left the epoll set")
+	}
+	for range 2 * periodReads {
+		expect(t, port, nil)
+	}
+	if flows.unwatched != 0 {
+		t.Errorf("each read still tries the queues %b", flows.unwatched)
+	}
+}
+
+func TestABusyFlowStaysOutOfTheEpollSetOfATAPThatIsMadeAgain(t *testing.T) {
+	isolate(t)
+	tap := mustOpen(t, OpenTAP, "if0", Config{Offload: true})
+	connect := func() Port {
+		check(t, tap.SetCarrier(true))
+		operational(t, "if0")
+		return mustOpen(t, OpenUplink, "if0", Config{})
+	}
+	makeBusy(t, tap, connect(), 1)
+	run(t, "ip link del if0")
+	awaitLink(t, tap, isGone)
+	check(t, tap.Reopen())
+	q, frames := tap.Queues()[0], stream{udp: true, count: 1, size: 20}.frames()
+	send(t, connect(), frames)
+	testenv.Eventually(t, func() error {
+		if !isReady(t, q.FDs()) {
+			return errors.New("no descriptor shows the frame")
+		}
+		return nil
+	})
+	if isReady(t, q.QuietFDs()) {
+		t.Error("a quiet descriptor shows the frame")
+	}
+	expect(t, tap, frames)
 }
 
 func TestSmallFramesTakeLittleSpace(t *testing.T) {

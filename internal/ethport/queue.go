@@ -66,10 +66,12 @@ func (q *Queue) close() {
 	}
 }
 
-// FDs returns the descriptors to poll for input, which are valid until its next call.
+// FDs returns the descriptors to poll for input. It and QuietFDs are for the reader alone: each
+// changes what those descriptors cover, so only the last result of either is valid.
 func (q *Queue) FDs() []int { return q.flows.all() }
 
-// QuietFDs is FDs without the flows that have many frames. Read still finds those.
+// QuietFDs is FDs without the flows that have lately had many frames, which Read still finds.
+// A Queue with one descriptor cannot tell flows apart, and returns none.
 func (q *Queue) QuietFDs() []int { return q.flows.quiet() }
 
 // Drained reports whether the last Read left nothing waiting.

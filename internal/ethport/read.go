@@ -60,8 +60,8 @@ func packetAt(space []byte, at, length int, hasHeader bool) offload.Packet {
 // bytes. It fills into[:n] with packets that lie in space[:used], each with room
 // for one more tag. If space starts on a cache line, so does space[used:].
 //
-// The kernel's queues that were empty go first, in the order in which they got a frame, and
-// then the others in turn. Each of the two kinds has a budget of its own,
+// The kernel's queues that were empty go first, the quiet ones in the order in which they got a
+// frame, and then the others in turn. Each of the two kinds has a budget of its own,
 // so neither can starve the other.
 //
 // The only error is ErrGone, from a TAP, whose descriptor then polls as ready
@@ -73,14 +73,13 @@ func (q *Queue) Read(space []byte, into []offload.Packet) (n, used int, err erro
 		q.drained = false
 		return b.packets, b.used, nil
 	}
+	f.countRead()
 	ready := f.ready()
-	var waiting flowSet
+	waiting := f.unwatched
 	for _, event := range ready {
 		waiting |= 1 << event.Fd
 	}
-	f.backlogged = f.backlogged&waiting | f.unwatched
-	waiting |= f.unwatched
-	f.countRead()
+	f.backlogged &= waiting
 	read := func(i int) {
 		drained, before := false, b.packets
 		if q.socket != nil {
@@ -95,9 +94,12 @@ func (q *Queue) Read(space []byte, into []offload.Packet) (n, used int, err erro
 	}
 	hasRoom := func() bool { return !b.isFull() && !q.hasParked() && err == nil }
 	for _, event := range ready {
-		if f.backlogged&(1<<event.Fd) == 0 && hasRoom() {
+		if (f.backlogged|f.unwatched)&(1<<event.Fd) == 0 && hasRoom() {
 			read(int(event.Fd))
 		}
+	}
+	for set := f.unwatched &^ f.backlogged; set != 0 && hasRoom(); set &= set - 1 {
+		read(set.first())
 	}
 	b.budget = readBudget
 	for set := f.backlogged; set != 0 && hasRoom(); set &^= 1 << f.last {

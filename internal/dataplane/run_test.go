@@ -1,0 +1,33 @@
+package dataplane
+
+import (
+	"testing"
+	"time"
+
+	"eoib/eth"
+	"eoib/ib"
+	"eoib/internal/offload"
+	"eoib/internal/sleeper"
+)
+
+func TestAnEngineWakesOnceMoreAfterADelivery(t *testing.T) {
+	onBothPaths(t, func(t *testing.T, large bool) {
+		r := newRig(Limits{MTU: eth.DefaultMTU, FabricMTU: ib.MTU2048}, false)
+		r.SendLarge = large
+		deliver := func() { r.forward([]offload.Packet{tcpPacket(t, make([]byte, 4000), 1000)}) }
+		expect := func(when string, idle, want time.Duration) {
+			t.Helper()
+			if got := r.wakeAfter(0, idle); got != want {
+				t.Errorf("%s it wakes after %v, want %v", when, got, want)
+			}
+		}
+		deliver()
+		expect("after a delivery", 0, nudgeAfter)
+		expect("after the nudge", nudgeAfter, rawSleepFor)
+		expect("when long idle", rawSleepFor, sleeper.Forever)
+		r.load.floodedUntil = floodLasts
+		deliver()
+		expect("in a flood", 0, rawSleepFor)
+		expect("until the flood has ended", rawSleepFor, rawSleepFor)
+	})
+}
