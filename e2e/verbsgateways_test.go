@@ -48,6 +48,7 @@ func TestGuestClusterWithNoLAN(t *testing.T) {
 	n := newRXENetwork(t)
 	first := n.gateway("first", "rxe0", "--no-uplink")
 	a, machineA := n.host(stationA, "rxe0")
+	awaitHealth(t, first, admin.Forwarding, "") // while it still listens, a newcomer could outrank it
 	second := n.gateway("second", "rxe1", "--no-uplink")
 	b, machineB := n.host(stationB, "rxe1")
 	servedBy(t, "first", a, b)
