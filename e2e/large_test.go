@@ -35,7 +35,10 @@ func cameLarge(t *testing.T, from *lab.Namespace, to edge, address netip.Addr) b
 	datagramsBefore, framesBefore := count()
 	transfer(t, from, to.Namespace, address, 4*mebibyte)
 	datagrams, frames := count()
-	return datagrams-datagramsBefore < frames-framesBefore
+	datagrams, frames = datagrams-datagramsBefore, frames-framesBefore
+	t.Logf("%d frames came to %s in %d datagrams", frames, to.host, datagrams)
+	// A frame is counted later than its datagram, so a few may lie on both sides of a reading.
+	return datagrams < frames-frames/50
 }
 
 func TestLargeFramesGoOnlyBetweenEndsThatTakeThem(t *testing.T) {
