@@ -43,7 +43,7 @@ func (e *Engine) run(stop *atomic.Bool, setFlooded func(bool)) {
 		if worked && e.load.bulk && !e.blocked {
 			e.pause()
 		} else {
-			waited = e.sleep(now, idle)
+			waited = e.sleep(now, idle, flooded)
 		}
 		now = e.Clock()
 		if waited {
@@ -66,7 +66,7 @@ func (e *Engine) pause() {
 
 // sleep arms the QP, looks at it once more, and waits for something to do. It reports
 // whether it had to wait.
-func (e *Engine) sleep(now, idle time.Duration) bool {
+func (e *Engine) sleep(now, idle time.Duration, flooded bool) bool {
 	fabric := e.QP.Arm(e.blocked)
 	if e.receive(now) || e.blocked && e.reap() > 0 {
 		e.QP.Disarm(false)
@@ -77,7 +77,7 @@ func (e *Engine) sleep(now, idle time.Duration) bool {
 		ethernet = e.Ethernet.FDs()
 	}
 	var signalled bool
-	switch timeout := e.wakeAfter(now, idle); {
+	switch timeout := e.wakeAfter(idle, flooded); {
 	case fabric < 0 || e.ethernetGone:
 		signalled = e.sleeper.Sleep(fabric, ethernet, retryEvery)
 	case timeout == sleeper.Forever:
@@ -91,11 +91,11 @@ func (e *Engine) sleep(now, idle time.Duration) bool {
 
 // wakeAfter returns when the next sleep is to end by itself. A flooded engine wakes to see the
 // flood end, and has too low a priority for a nudge to help.
-func (e *Engine) wakeAfter(now, idle time.Duration) time.Duration {
+func (e *Engine) wakeAfter(idle time.Duration, flooded bool) time.Duration {
 	delivered := e.delivered
 	e.delivered = false
 	switch {
-	case e.load.isFlooded(now):
+	case flooded:
 		return rawSleepFor
 	case delivered:
 		return nudgeAfter
